@@ -1,0 +1,109 @@
+#include "base/thread_pool.h"
+
+#include <chrono>
+#include <utility>
+
+namespace headrace {
+namespace {
+
+// Longer than the pause between two steps, so that workers stay awake through a reply.
+constexpr std::chrono::milliseconds kSpinTime{2};
+
+// Spins, but gives way now and then: the thread that it waits for may need this core.
+class Spinner {
+ public:
+  // Returns whether it gave way.
+  bool spin() {
+    constexpr unsigned kSpinsPerYield = 256;
+    if (++spins_ % kSpinsPerYield == 0) {
+      std::this_thread::yield();
+      return true;
+    }
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#endif
+    return false;
+  }
+
+ private:
+  unsigned spins_ = 0;
+};
+
+}  // namespace
+
+ThreadPool::ThreadPool(int threads) {
+  try {
+    for (int thread = 1; thread < threads; ++thread) {
+      workers_.emplace_back([this, thread] { work(thread); });
+    }
+  } catch (...) {
+    stop();
+    throw;
+  }
+}
+
+ThreadPool::~ThreadPool() { stop(); }
+
+void ThreadPool::stop() {
+  stopping_ = true;
+  ++alarm_;
+  alarm_.notify_all();
+  for (std::thread& worker : workers_) worker.join();
+}
+
+void ThreadPool::dispatch(int count, const void* task, Trampoline call) {
+  if (count <= 1 || workers_.empty()) {
+    for (int index = 0; index < count; ++index) call(task, index, 0);
+    return;
+  }
+  task_ = task;
+  call_ = call;
+  count_ = count;
+  unfinished_.store(count, std::memory_order_relaxed);
+  unclaimed_ = count;
+  if (sleepers_ > 0) {
+    ++alarm_;
+    alarm_.notify_all();
+  }
+  run_tasks(0);
+  for (Spinner spinner; unfinished_.load(std::memory_order_acquire) > 0;) spinner.spin();
+  if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
+}
+
+bool ThreadPool::run_tasks(int thread) {
+  int finished = 0;
+  while (unclaimed_.load(std::memory_order_relaxed) > 0) {
+    const int left = unclaimed_.fetch_sub(1, std::memory_order_acquire);
+    if (left <= 0) break;
+    try {
+      call_(task_, count_ - left, thread);
+    } catch (...) {
+      const std::lock_guard lock(failure_mutex_);
+      if (!failure_) failure_ = std::current_exception();
+    }
+    ++finished;
+  }
+  if (finished > 0) unfinished_.fetch_sub(finished, std::memory_order_release);
+  return finished > 0;
+}
+
+void ThreadPool::work(int thread) {
+  using Clock = std::chrono::steady_clock;
+  Spinner spinner;
+  Clock::time_point idle_since = Clock::now();
+  bool worked = false;
+  while (!stopping_.load(std::memory_order_relaxed)) {
+    worked |= run_tasks(thread);
+    if (!spinner.spin()) continue;
+    if (std::exchange(worked, false)) idle_since = Clock::now();
+    if (Clock::now() - idle_since < kSpinTime) continue;
+
+    const std::uint32_t alarm = alarm_;
+    ++sleepers_;
+    if (unclaimed_ <= 0 && !stopping_) alarm_.wait(alarm);
+    --sleepers_;
+    idle_since = Clock::now();
+  }
+}
+
+}  // namespace headrace
