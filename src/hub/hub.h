@@ -1,0 +1,18 @@
+// Models from the Hugging Face hub, kept in the cache that its other clients use.
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+
+namespace headrace::hub {
+
+// The folder or GGUF file that a MODEL argument means. A path that exists is returned as it is.
+// ORG/NAME[:QUANT] is taken from the cache, with no request, if it is whole there, else pulled.
+std::filesystem::path resolve_model(std::string_view model);
+
+// Downloads what it takes to serve ORG/NAME[:QUANT], and returns the snapshot's folder or its GGUF
+// file (the first, if it is split). Falls back on the cache when the hub cannot be reached.
+// The files are symbolic links: look for siblings beside the link, not beside its target.
+std::filesystem::path pull(std::string_view name, std::string_view revision = "main");
+
+}  // namespace headrace::hub
