@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "checkpoint/architecture.h"
+#include "engine/engine.h"
+
+namespace headrace::chat {
+
+// Settings that a request, a flag or the checkpoint may give. The first of these to give one wins.
+struct SamplingOptions {
+  std::optional<float> temperature;
+  std::optional<int> top_k;  // 0 or less is off.
+  std::optional<float> top_p;
+  std::optional<float> min_p;
+  std::optional<float> xtc_probability;
+  std::optional<float> xtc_threshold;
+  std::optional<float> presence_penalty;
+  std::optional<float> frequency_penalty;
+  std::optional<float> repetition_penalty;
+  std::optional<int> penalty_window;  // -1 for all tokens.
+  std::optional<std::int64_t> seed;   // -1 for a random one.
+  std::optional<int> max_tokens;      // -1 for as many as fit.
+};
+
+// The values that requests and flags alike may give.
+struct Range {
+  double least;
+  double most;
+};
+
+inline constexpr Range kProbabilityRange{0, 1};
+inline constexpr Range kTemperatureRange{0, 100};
+inline constexpr Range kAdditivePenaltyRange{-100, 100};
+inline constexpr Range kRepetitionPenaltyRange{0.01, 100};
+
+// Changes to the checkpoint's own scaling of positions.
+struct RopeOptions {
+  std::optional<checkpoint::Rope::Scaling> scaling;
+  std::optional<double> factor;
+  std::optional<int> original_context;
+};
+
+struct ModelOptions {
+  engine::Options engine;
+  RopeOptions rope;
+  SamplingOptions sampling;
+};
+
+}  // namespace headrace::chat

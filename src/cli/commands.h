@@ -1,0 +1,54 @@
+// The subcommands. Each returns the program's exit status, or throws an Error.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "chat/options.h"
+#include "engine/engine.h"
+
+namespace headrace::cli {
+
+// In each of these, `model` is as the user gave it: a folder, a file or ORG/NAME[:QUANT].
+
+struct ServeOptions {
+  std::string model;
+  chat::ModelOptions loading;
+  std::string host = "127.0.0.1";
+  int port = 8080;
+  std::vector<std::string> api_keys;
+  std::vector<std::string> aliases;
+};
+
+struct ChatOptions {
+  std::string model;
+  chat::ModelOptions loading;
+  std::optional<std::string> prompt;  // Answer this and exit.
+  std::optional<std::string> system;
+  std::optional<bool> thinking;  // Unset: as the template chooses.
+};
+
+struct PullOptions {
+  std::string model;
+};
+
+struct BenchOptions {
+  enum class Output : std::uint8_t { markdown, json };
+
+  std::string model;
+  engine::Options engine;
+  std::vector<int> prompt_tokens{512};
+  std::vector<int> generated_tokens{128};
+  std::vector<int> depths{0};
+  int repetitions = 5;
+  Output output = Output::markdown;
+};
+
+int run_serve(const ServeOptions& options);
+int run_chat(const ChatOptions& options);
+int run_pull(const PullOptions& options);
+int run_bench(const BenchOptions& options);
+
+}  // namespace headrace::cli
