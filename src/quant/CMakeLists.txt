@@ -1,0 +1,14 @@
+headrace_layer(quant
+  SOURCES
+    encoded_matrix.cpp
+    codecs/mlx_affine.cpp
+    codecs/plain.cpp
+    codecs/q4_0.cpp
+    codecs/q4_k.cpp
+    codecs/q5_0.cpp
+    codecs/q5_k.cpp
+    codecs/q6_k.cpp
+    codecs/q8_0.cpp
+  USES base)
+# The codecs count on their short loops being unrolled and vectorised.
+target_compile_options(headrace_quant PRIVATE -O3)

@@ -1,0 +1,26 @@
+// 32 weights: the scale, then 16 bytes whose low nibbles come before all their high ones.
+#include "quant/codecs.h"
+#include "quant/codecs/blocks.h"
+
+namespace headrace::quant {
+namespace {
+
+constexpr int kBlockBytes = 18;
+
+void split_block(const std::byte* block, std::size_t span, const RowParts& out) {
+  store(out.scales + span * sizeof(Half), load<Half>(block));
+  const auto nibbles = load<Bytes>(block + 2);
+  store(out.codes + span * 32, field(nibbles, 0, 4));
+  store(out.codes + span * 32 + 16, field(nibbles, 4, 4));
+}
+
+}  // namespace
+
+Codec q4_0() {
+  return {.name = "Q4_0",
+          .encoding = {.bits = 4, .scalar = Scalar::f16, .span = 32},
+          .span_bytes = {kBlockBytes},
+          .split = split_blocks<kBlockBytes, split_block>};
+}
+
+}  // namespace headrace::quant
