@@ -4,6 +4,8 @@ pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET GLOBAL libutf8proc)
 include(jinja/sources.cmake OPTIONAL)
 
 headrace_layer(text
-  SOURCES utf8.cpp ${jinja_sources}
+  SOURCES
+    added_tokens.cpp bpe.cpp byte_alphabet.cpp split_pattern.cpp tokenizer.cpp tokenizer_folder.cpp
+    tokenizer_gguf.cpp unicode.cpp utf8.cpp vocabulary.cpp ${jinja_sources}
   USES base
   PRIVATE PkgConfig::PCRE2 PkgConfig::UTF8PROC)

@@ -23,7 +23,7 @@ struct AddedToken {
   bool lstrip = false;       // Swallows the white space before it.
   bool rstrip = false;       // Swallows the white space after it.
   bool single_word = false;  // Does not match next to a letter, a digit or an underscore.
-  bool normalized = false;   // Matched after NFC, in what the other added tokens leave.
+  bool normalized = false;   // Matched second, in what the other added tokens leave.
 };
 
 struct TokenizerSpec {
