@@ -1,3 +1,5 @@
+headrace_test(tokenizer SOURCES tokenizer_test.cpp utf8_test.cpp LINK headrace_text)
+
 add_executable(tokenizer_driver driver.cpp)
 target_link_libraries(tokenizer_driver PRIVATE headrace_text)
 target_compile_options(tokenizer_driver PRIVATE -O0)
