@@ -1,0 +1,57 @@
+// ASCII helpers for names and headers.
+#pragma once
+
+#include <charconv>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace headrace::hub {
+
+inline bool is_control(char c) { return static_cast<unsigned char>(c) < 0x20 || c == 0x7f; }
+
+// The characters of a repository's name, none of which a URL has to escape.
+inline bool is_name_character(char c) {
+  return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '-' ||
+         c == '_' || c == '.';
+}
+
+inline bool is_hex(std::string_view text, std::size_t digits) {
+  return text.size() == digits && text.find_first_not_of("0123456789abcdef") == text.npos;
+}
+
+inline std::string upper_case(std::string_view text) {
+  std::string upper(text);
+  for (char& c : upper) {
+    if (c >= 'a' && c <= 'z') c = static_cast<char>(c - 'a' + 'A');
+  }
+  return upper;
+}
+
+inline std::string_view trim(std::string_view text, std::string_view characters = " \t\r\n") {
+  const std::size_t first = text.find_first_not_of(characters);
+  if (first == text.npos) return {};
+  return text.substr(first, text.find_last_not_of(characters) - first + 1);
+}
+
+// The whole number at the start of the text.
+inline std::optional<std::uint64_t> leading_number(std::string_view text) {
+  std::uint64_t number = 0;
+  const auto result = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (result.ec != std::errc()) return std::nullopt;
+  return number;
+}
+
+// A stranger's text, made short and safe to show on one line.
+inline std::string excerpt(std::string_view text) {
+  constexpr std::size_t kMaxBytes = 300;
+  text = trim(text);
+  std::string shown(text.substr(0, kMaxBytes));
+  for (char& c : shown) {
+    if (is_control(c)) c = ' ';
+  }
+  return text.size() > kMaxBytes ? shown + "..." : shown;
+}
+
+}  // namespace headrace::hub

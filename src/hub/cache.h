@@ -1,0 +1,37 @@
+// One repository's place in the cache:
+//
+//   models--ORG--NAME/blobs/ETAG               content
+//                    /snapshots/COMMIT/PATH    a relative link to a blob
+//                    /refs/REVISION            a commit
+//   .locks/models--ORG--NAME/ETAG.lock         held while a blob is written
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace headrace::hub {
+
+class Cache {
+ public:
+  explicit Cache(std::string_view repository);
+
+  const std::filesystem::path& folder() const { return folder_; }
+  std::filesystem::path blob(std::string_view etag) const { return folder_ / "blobs" / etag; }
+  std::filesystem::path lock_file(const std::string& etag) const;
+  std::filesystem::path snapshot(std::string_view commit) const;
+
+  // The files that the snapshot really has: a link to nothing does not count.
+  std::vector<std::string> list(std::string_view commit) const;
+  void link(std::string_view commit, std::string_view path, std::string_view etag) const;
+
+  std::optional<std::string> read_ref(std::string_view revision) const;
+  void write_ref(std::string_view revision, std::string_view commit) const;
+
+ private:
+  std::filesystem::path folder_;
+};
+
+}  // namespace headrace::hub

@@ -1,0 +1,217 @@
+#include "hub/download.h"
+
+#include <fcntl.h>
+#include <openssl/evp.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <memory>
+#include <optional>
+#include <span>
+#include <system_error>
+#include <utility>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "base/progress.h"
+
+namespace headrace::hub {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t kReadBytes = std::size_t{1} << 20;
+constexpr std::uint64_t kQuietCheckBytes = std::uint64_t{1} << 30;
+
+// Computes what a file's etag should be.
+class Digest {
+ public:
+  explicit Digest(const RemoteFile& file) {
+    const bool git = file.etag.size() == 40;
+    if (!context_ ||
+        EVP_DigestInit_ex(context_.get(), git ? EVP_sha1() : EVP_sha256(), nullptr) != 1) {
+      fail("{}: OpenSSL cannot compute its hash", file.path);
+    }
+    if (git) add(fmt::format("blob {}", file.size) + '\0');
+  }
+
+  void add(std::string_view bytes) { EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size()); }
+
+  void add_file(const fs::path& path, const std::string& label) {
+    const File file(path);
+    ProgressBar progress("checking " + label, file.size());
+    std::string buffer;
+    for (std::uint64_t done = 0; done < file.size(); done += buffer.size()) {
+      buffer.resize(std::min<std::uint64_t>(kReadBytes, file.size() - done));
+      file.read(done, std::as_writable_bytes(std::span(buffer)));
+      add(buffer);
+      if (file.size() > kQuietCheckBytes) progress.update(done + buffer.size());
+    }
+  }
+
+  std::string finish() {
+    std::array<unsigned char, EVP_MAX_MD_SIZE> bytes{};
+    unsigned count = 0;
+    EVP_DigestFinal_ex(context_.get(), bytes.data(), &count);
+    std::string hex;
+    for (const unsigned char byte : std::span(bytes).first(count)) {
+      hex += fmt::format("{:02x}", byte);
+    }
+    return hex;
+  }
+
+ private:
+  std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context_{EVP_MD_CTX_new(), EVP_MD_CTX_free};
+};
+
+// A file that is made if it is missing, and appended to without a buffer.
+class OutputFile {
+ public:
+  explicit OutputFile(fs::path path) : path_(std::move(path)) {
+    fs::create_directories(path_.parent_path());
+    descriptor_ = open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOFOLLOW, 0666);
+    check(descriptor_ >= 0, "open");
+  }
+  OutputFile(const OutputFile&) = delete;
+  OutputFile& operator=(const OutputFile&) = delete;
+  ~OutputFile() { close(descriptor_); }
+
+  void append(std::string_view bytes) const {
+    while (!bytes.empty()) {
+      const ssize_t count = write(descriptor_, bytes.data(), bytes.size());
+      check(count >= 0 || errno == EINTR, "write");
+      if (count > 0) bytes.remove_prefix(static_cast<std::size_t>(count));
+    }
+  }
+
+  void clear() const { check(ftruncate(descriptor_, 0) == 0, "empty"); }
+  void sync() const { check(fsync(descriptor_) == 0, "write"); }
+
+  // Holds the lock until destruction. False if the last holder removed the file, as the Python
+  // client may, which leaves this lock guarding nothing.
+  bool lock(std::string_view label) const {
+    if (flock(descriptor_, LOCK_EX | LOCK_NB) != 0) {
+      check(errno == EWOULDBLOCK, "lock");
+      log::info("{}: waiting for another process that is downloading it", label);
+      while (flock(descriptor_, LOCK_EX) != 0) check(errno == EINTR, "lock");
+    }
+    struct stat status{};
+    check(fstat(descriptor_, &status) == 0, "lock");
+    return status.st_nlink > 0;
+  }
+
+ private:
+  void check(bool succeeded, std::string_view action) const {
+    if (succeeded) return;
+    const std::string reason = std::generic_category().message(errno);
+    fail("{}: cannot {}: {}", path_.string(), action, reason);
+  }
+
+  fs::path path_;
+  int descriptor_ = -1;
+};
+
+std::optional<std::uint64_t> size_of(const fs::path& path) {
+  std::error_code error;
+  const std::uint64_t size = fs::file_size(path, error);
+  return error ? std::nullopt : std::optional(size);
+}
+
+fs::path partial_blob(const Cache& cache, const RemoteFile& file) {
+  return cache.blob(file.etag + ".incomplete");
+}
+
+bool holds(const fs::path& path, const RemoteFile& file) {
+  if (!fs::exists(path)) return false;
+  if (size_of(path) == file.size) {
+    Digest digest(file);
+    digest.add_file(path, file.path);
+    if (digest.finish() == file.etag) return true;
+  }
+  log::warn("{}: the copy in the cache is damaged, and will be replaced", file.path);
+  fs::remove(path);
+  return false;
+}
+
+// Completes the partial blob and returns its hash.
+std::string complete(Remote& remote, const RemoteFile& file, const fs::path& partial) {
+  const OutputFile output(partial);
+  if (fs::file_size(partial) > file.size) output.clear();
+  std::uint64_t written = fs::file_size(partial);
+  if (written > 0) log::info("{}: resuming after {}", file.path, format_bytes(written));
+  Digest digest(file);
+  digest.add_file(partial, file.path);
+
+  ProgressBar progress(file.path, file.size, written);
+  remote.read(file, written, [&](std::uint64_t offset, std::string_view piece) {
+    if (offset < written) {
+      output.clear();
+      digest = Digest(file);
+    }
+    output.append(piece);
+    digest.add(piece);
+    written = offset + piece.size();
+    progress.update(written);
+  });
+  output.sync();
+  return digest.finish();
+}
+
+void fetch_blob(Remote& remote, const Cache& cache, const RemoteFile& file) {
+  const fs::path partial = partial_blob(cache, file);
+  const bool resumed = size_of(partial) > 0U;
+  std::string hash = complete(remote, file, partial);
+  if (hash != file.etag && resumed) {
+    log::warn("{}: the part from an earlier run was damaged; starting again", file.path);
+    fs::remove(partial);
+    hash = complete(remote, file, partial);
+  }
+  if (hash != file.etag) {
+    fs::remove(partial);
+    fail("{}: the download is corrupt: expected the hash {}, found {}", file.path, file.etag, hash);
+  }
+  fs::rename(partial, cache.blob(file.etag));
+}
+
+void fetch(Remote& remote, const Cache& cache, const RemoteFile& file) {
+  if (holds(cache.snapshot(remote.commit()) / file.path, file)) return;
+  std::optional<OutputFile> lock;
+  while (!lock.emplace(cache.lock_file(file.etag)).lock(file.path)) {
+  }
+  if (!holds(cache.blob(file.etag), file)) fetch_blob(remote, cache, file);
+  cache.link(remote.commit(), file.path, file.etag);
+}
+
+void require_space(const Cache& cache, std::string_view commit, std::span<const RemoteFile> files) {
+  std::uint64_t needed = 0;
+  for (const RemoteFile& file : files) {
+    const auto present =
+        std::max({size_of(cache.snapshot(commit) / file.path), size_of(cache.blob(file.etag)),
+                  size_of(partial_blob(cache, file))});
+    needed += file.size - std::min(file.size, present.value_or(0));
+  }
+  fs::create_directories(cache.folder());
+  const fs::space_info space = fs::space(cache.folder());
+  // Some network file systems report no figures at all.
+  if (space.capacity > 0 && needed > space.available) {
+    fail("{}: the download needs {} of disk space, and {} is free; HF_HUB_CACHE moves the cache",
+         cache.folder().string(), format_bytes(needed), format_bytes(space.available));
+  }
+}
+
+}  // namespace
+
+void download(Remote& remote, const Cache& cache, const std::vector<std::string>& paths) {
+  std::vector<RemoteFile> files;
+  files.reserve(paths.size());
+  for (const std::string& path : paths) files.push_back(remote.describe(path));
+  require_space(cache, remote.commit(), files);
+  for (const RemoteFile& file : files) fetch(remote, cache, file);
+}
+
+}  // namespace headrace::hub

@@ -1,0 +1,47 @@
+#include "hub/names.h"
+
+#include <algorithm>
+
+#include "hub/ascii.h"
+
+namespace headrace::hub {
+namespace {
+
+constexpr std::size_t kMaxNameBytes = 96;
+constexpr std::size_t kCommitDigits = 40;
+
+// The hub's rule. It forbids "--" because the cache spells a slash that way.
+bool is_name(std::string_view name) {
+  return !name.empty() && name.size() <= kMaxNameBytes &&
+         std::ranges::all_of(name, is_name_character) && trim(name, ".-") == name &&
+         name.find("--") == name.npos && name.find("..") == name.npos;
+}
+
+}  // namespace
+
+std::optional<ModelName> parse_model_name(std::string_view text) {
+  const std::size_t colon = text.find(':');
+  const std::string_view repository = text.substr(0, colon);
+  const std::string_view quant = colon == text.npos ? "" : text.substr(colon + 1);
+  const std::size_t slash = repository.find('/');
+  if (slash == text.npos || !is_name(repository.substr(0, slash)) ||
+      !is_name(repository.substr(slash + 1)) || (colon != text.npos && quant.empty())) {
+    return std::nullopt;
+  }
+  return ModelName{std::string(repository), std::string(quant)};
+}
+
+bool is_contained(std::string_view path) {
+  if (path.find('\0') != path.npos) return false;
+  while (true) {
+    const std::size_t slash = path.find('/');
+    const std::string_view part = path.substr(0, slash);
+    if (part.empty() || part == "." || part == "..") return false;
+    if (slash == path.npos) return true;
+    path.remove_prefix(slash + 1);
+  }
+}
+
+bool is_commit(std::string_view text) { return is_hex(text, kCommitDigits); }
+
+}  // namespace headrace::hub
