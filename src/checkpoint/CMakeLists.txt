@@ -1,0 +1,19 @@
+headrace_layer(checkpoint
+  SOURCES
+    binding.cpp
+    checkpoint.cpp
+    config.cpp
+    dialect.cpp
+    files.cpp
+    gguf.cpp
+    gguf_config.cpp
+    gguf_types.cpp
+    hf_config.cpp
+    metadata.cpp
+    open_gguf.cpp
+    open_hf.cpp
+    safetensors.cpp
+    sampling_defaults.cpp
+    stored_tensor.cpp
+    tensor_table.cpp
+  USES base quant text)

@@ -1,0 +1,226 @@
+#include "checkpoint/binding.h"
+
+#include <algorithm>
+#include <numeric>
+#include <string>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/portable_math.h"
+
+namespace headrace::checkpoint {
+namespace {
+
+using Name = Dialect::Name;
+
+class Binder {
+ public:
+  Binder(const Config& config, const Dialect& dialect, TensorTable& table)
+      : config_(config), model_(config.architecture), names_(dialect), table_(table) {}
+
+  DecoderTensors decoder() {
+    if (config_.family.hybrid) norms_are_raw_ = detect_raw_norms();
+    DecoderTensors tensors;
+    // Of two tied tensors, a save may keep either.
+    const bool has_head = has(names_.head);
+    const bool head_only = has_head && !has(names_.embedding) && !names_.converted &&
+                           config_.head != Presence::required;
+    tensors.embedding =
+        matrix(head_only ? names_.head : names_.embedding, {model_.vocabulary, model_.hidden});
+    if (!head_only && (has_head || config_.head == Presence::required)) {
+      tensors.head = matrix(names_.head, {model_.vocabulary, model_.hidden});
+    }
+    tensors.final_norm = norm(names_.final_norm, model_.hidden);
+    for (std::size_t i = 0; i < model_.layers.size(); ++i) tensors.layers.push_back(layer(i));
+    return tensors;
+  }
+
+ private:
+  std::string layer_scope(std::size_t index) const {
+    return fmt::format("{}.{}.", names_.layers, index);
+  }
+  std::string key(Name name, Name suffix = "") const {
+    return fmt::format("{}{}{}", scope_, name, suffix);
+  }
+  bool has(Name module) const { return table_.find(key(module, ".weight")) != nullptr; }
+
+  Matrix matrix(Name module, const std::vector<int>& shape) {
+    return table_.matrix(key(module), shape);
+  }
+
+  Linear linear(Name module, int rows, int columns, Presence bias) {
+    Linear result{.weight = matrix(module, {rows, columns}), .bias = {}};
+    const std::string name = key(module, ".bias");
+    if (bias == Presence::required || (bias == Presence::optional && table_.find(name))) {
+      result.bias = table_.vector(name, {rows});
+    }
+    return result;
+  }
+
+  Vector norm(Name module, int size) {
+    Vector gain = table_.vector(key(module, ".weight"), {size});
+    if (norms_are_raw_) std::ranges::for_each(gain, [](float& value) { value += 1; });
+    return gain;
+  }
+
+  // MLX moves the convolution's axes in the same step that adds 1 to the norms.
+  bool layout_is_raw() const {
+    if (names_.converted) return false;
+    const auto first = std::ranges::find(model_.layers, Mixer::delta) - model_.layers.begin();
+    const StoredTensor* conv =
+        table_.find(fmt::format("{}{}.weight", layer_scope(first), names_.delta.conv));
+    return conv == nullptr || conv->shape.empty() || conv->shape.back() != 1;
+  }
+
+  // A wrong guess gives fluent noise, so the first norm, whose gain is near 1, has the last word.
+  bool detect_raw_norms() {
+    const std::string name = fmt::format("{}{}.weight", layer_scope(0), names_.mixer_norm);
+    const Vector values = table_.vector(name, {model_.hidden});
+    const double mean = std::accumulate(values.begin(), values.end(), 0.0) / model_.hidden;
+    const StoredTensor& tensor = *table_.find(name);
+    if (mean > 1.7) {
+      tensor.reject(fmt::format(
+          "has mean {:.2f}; expected about 0 or 1. A converter has added 1 to the norms twice",
+          mean));
+    }
+    const bool raw = mean < 0.5;
+    if (raw != layout_is_raw()) {
+      log::warn(
+          "{}: tensor {} has mean {:.2f}, so despite the file's layout the norms are read as {}",
+          tensor.file->path().string(), tensor.name, mean, raw ? "w" : "1 + w");
+    }
+    return raw;
+  }
+
+  AttentionTensors attention() {
+    const AttentionShape& shape = model_.attention;
+    const Dialect::Attention& names = names_.attention;
+    const int queries = shape.query_heads * shape.head_size;
+    const int keys = shape.kv_heads * shape.head_size;
+    AttentionTensors tensors;
+    tensors.query =
+        linear(names.query, queries * (shape.gated ? 2 : 1), model_.hidden, config_.qkv_bias);
+    tensors.key = linear(names.key, keys, model_.hidden, config_.qkv_bias);
+    tensors.value = linear(names.value, keys, model_.hidden, config_.qkv_bias);
+    tensors.output = linear(names.output, model_.hidden, queries, config_.output_bias);
+    if (config_.family.head_norms) {
+      tensors.query_norm = norm(names.query_norm, shape.head_size);
+      tensors.key_norm = norm(names.key_norm, shape.head_size);
+    }
+    return tensors;
+  }
+
+  Vector decay() {
+    // Beyond these, exp(A_log) is no finite float, or is zero.
+    constexpr double kMaxLog = 88;
+    constexpr double kMinLog = -200;
+    const std::string name = key(names_.delta.decay);
+    Vector values = table_.vector(name, {model_.delta.value_heads});
+    const double limit = names_.converted ? 0 : kMaxLog;
+    for (float& value : values) {
+      if (value > limit) {
+        table_.find(name)->reject(fmt::format("holds {}; expected at most {}", value, limit));
+      }
+      if (!names_.converted)
+        value = static_cast<float>(-portable::exp(std::max<double>(value, kMinLog)));
+    }
+    return values;
+  }
+
+  DeltaTensors delta() {
+    const DeltaShape& shape = model_.delta;
+    const Dialect::Delta& names = names_.delta;
+    return {.qkv = matrix(names.qkv, {shape.channels(), model_.hidden}),
+            .z = matrix(names.z, {shape.values(), model_.hidden}),
+            .a = matrix(names.a, {shape.value_heads, model_.hidden}),
+            .b = matrix(names.b, {shape.value_heads, model_.hidden}),
+            .output = matrix(names.output, {model_.hidden, shape.values()}),
+            .conv = table_.vector(key(names.conv, ".weight"), {shape.channels(), shape.conv_width}),
+            .decay = decay(),
+            .dt_bias = table_.vector(key(names.dt_bias), {shape.value_heads}),
+            // The one norm that is never zero-centred.
+            .norm = table_.vector(key(names.norm, ".weight"), {shape.value_size})};
+  }
+
+  SwigluTensors swiglu(const Dialect::Swiglu& names, int width, Presence bias, Name within = "") {
+    const auto full = [&](Name name) { return fmt::format("{}{}", within, name); };
+    return {.gate = linear(full(names.gate), width, model_.hidden, bias),
+            .up = linear(full(names.up), width, model_.hidden, bias),
+            .down = linear(full(names.down), model_.hidden, width, bias)};
+  }
+
+  std::vector<SwigluTensors> separate_experts() {
+    std::vector<SwigluTensors> experts;
+    for (int i = 0; i < model_.experts; ++i) {
+      experts.push_back(swiglu(names_.expert, model_.ffn, Presence::never,
+                               fmt::format("{}.{}.", names_.experts, i)));
+    }
+    return experts;
+  }
+
+  std::vector<SwigluTensors> stacked_experts(bool fused) {
+    const int width = model_.ffn;
+    const int stride = fused ? 2 * width : width;
+    const std::vector<int> shape = {model_.experts, stride, model_.hidden};
+    const Matrix gates = matrix(fused ? names_.fused_gate_up : names_.stacked.gate, shape);
+    const Matrix ups = fused ? gates : matrix(names_.stacked.up, shape);
+    const Matrix downs = matrix(fused ? names_.fused_down : names_.stacked.down,
+                                {model_.experts, model_.hidden, width});
+    std::vector<SwigluTensors> experts(model_.experts);
+    for (int i = 0; i < model_.experts; ++i) {
+      experts[i].gate.weight = gates.slice(i * stride, width);
+      experts[i].up.weight = ups.slice(i * stride + (fused ? width : 0), width);
+      experts[i].down.weight = downs.slice(i * model_.hidden, model_.hidden);
+    }
+    return experts;
+  }
+
+  // Any tensor of a layout selects it, so that an error names the one that is really missing.
+  std::vector<SwigluTensors> experts() {
+    if (has(names_.stacked.gate) || has(names_.stacked.up)) return stacked_experts(false);
+    if (has(names_.fused_gate_up) || has(names_.fused_down)) return stacked_experts(true);
+    return names_.experts.empty() ? stacked_experts(false) : separate_experts();
+  }
+
+  MixtureTensors mixture() {
+    return {.router = matrix(names_.router, {model_.experts, model_.hidden}),
+            .experts = experts(),
+            .shared_gate = matrix(names_.shared_gate, {1, model_.hidden}),
+            .shared = swiglu(names_.shared, model_.shared_ffn, Presence::never)};
+  }
+
+  LayerTensors layer(std::size_t index) {
+    scope_ = layer_scope(index);
+    LayerTensors tensors;
+    tensors.mixer_norm = norm(names_.mixer_norm, model_.hidden);
+    if (model_.layers[index] == Mixer::attention) {
+      tensors.mixer = attention();
+    } else {
+      tensors.mixer = delta();
+    }
+    tensors.ffn_norm = norm(names_.ffn_norm, model_.hidden);
+    if (config_.family.mixture) {
+      tensors.ffn = mixture();
+    } else {
+      tensors.ffn = swiglu(names_.dense, model_.ffn, config_.ffn_bias);
+    }
+    return tensors;
+  }
+
+  const Config& config_;
+  const Architecture& model_;
+  const Dialect& names_;
+  TensorTable& table_;
+  std::string scope_;  // Goes before each name.
+  bool norms_are_raw_ = false;
+};
+
+}  // namespace
+
+DecoderTensors bind_tensors(const Config& config, const Dialect& dialect, TensorTable& table) {
+  DecoderTensors tensors = Binder(config, dialect, table).decoder();
+  table.check_all_taken();
+  return tensors;
+}
+
+}  // namespace headrace::checkpoint

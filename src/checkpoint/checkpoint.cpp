@@ -1,0 +1,82 @@
+#include "checkpoint/checkpoint.h"
+
+#include <algorithm>
+#include <system_error>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "checkpoint/files.h"
+#include "checkpoint/formats.h"
+#include "checkpoint/gguf.h"
+
+namespace headrace::checkpoint {
+namespace {
+
+namespace fs = std::filesystem;
+
+// By the names that converters give to towers, draft heads, calibration data and later parts.
+bool accompanies_a_model(const fs::path& path) {
+  const std::string name = path.filename().string();
+  const std::optional<PartName> part = parse_part_name(path);
+  return name.find("mmproj") != std::string::npos || name.starts_with("mtp-") ||
+         name.starts_with("imatrix") || name.ends_with("imatrix.gguf") ||
+         (part && part->number > 1);
+}
+
+Checkpoint open_folder(const fs::path& folder) {
+  const bool has_safetensors = is_present(folder / "model.safetensors.index.json") ||
+                               !list_files(folder, ".safetensors").empty();
+  std::vector<fs::path> ggufs = list_files(folder, ".gguf");
+  if (has_safetensors && (ggufs.empty() || is_present(folder / "config.json"))) {
+    return open_hf(folder);
+  }
+  if (ggufs.empty()) {
+    const bool pytorch = !list_files(folder, ".bin").empty() || !list_files(folder, ".pth").empty();
+    fail("{}: expected .safetensors or .gguf files, found {}", folder.string(),
+         pytorch ? "PyTorch weights (.bin or .pth), which are not supported" : "none");
+  }
+
+  // If all are companions, opening one says best what is wrong.
+  if (std::ranges::all_of(ggufs, accompanies_a_model)) return open_gguf(ggufs.front());
+  std::erase_if(ggufs, accompanies_a_model);
+  if (ggufs.size() > 1) {
+    fail("{}: expected one GGUF model, found {}, among them {} and {}; give the path of one",
+         folder.string(), ggufs.size(), ggufs[0].filename().string(), ggufs[1].filename().string());
+  }
+  return open_gguf(ggufs.front());
+}
+
+// Afterwards, no text can become a token that the embedding has no row for.
+void fit_tokens_to_rows(Checkpoint& checkpoint) {
+  const int rows = checkpoint.architecture.vocabulary;
+  const auto outside = [rows](Token id) { return id < 0 || id >= rows; };
+  text::TokenizerSpec& tokenizer = checkpoint.tokenizer;
+  if (std::ssize(tokenizer.tokens) > rows || std::ranges::any_of(tokenizer.prefix, outside) ||
+      std::ranges::any_of(tokenizer.suffix, outside)) {
+    fail("{}: the tokenizer has {} tokens; expected no id past the embedding's {} rows",
+         tokenizer.source, tokenizer.tokens.size(), rows);
+  }
+  // Fine-tunes add a padding token and forget to grow the embedding.
+  const auto dropped = std::erase_if(
+      tokenizer.added_tokens, [&](const text::AddedToken& token) { return outside(token.id); });
+  if (dropped > 0) {
+    log::warn("{}: {} added tokens lie past the embedding's {} rows, and are read as plain text",
+              tokenizer.source, dropped, rows);
+  }
+
+  std::vector<Token>& stops = checkpoint.stop_tokens;
+  std::erase_if(stops, outside);
+  std::ranges::sort(stops);
+  stops.erase(std::unique(stops.begin(), stops.end()), stops.end());
+}
+
+}  // namespace
+
+Checkpoint open_checkpoint(const fs::path& path) {
+  std::error_code error;
+  Checkpoint checkpoint = fs::is_directory(path, error) ? open_folder(path) : open_gguf(path);
+  fit_tokens_to_rows(checkpoint);
+  return checkpoint;
+}
+
+}  // namespace headrace::checkpoint

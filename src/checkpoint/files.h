@@ -1,0 +1,26 @@
+// Finding a checkpoint's files, and recognising those that are something else.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/file.h"
+
+namespace headrace::checkpoint {
+
+// A broken link is present: opening it then says what is wrong.
+bool is_present(const std::filesystem::path& path);
+
+// The entries of `folder` with that extension, in order, less the hidden ones.
+std::vector<std::filesystem::path> list_files(const std::filesystem::path& folder,
+                                              std::string_view extension);
+
+// Throws an Error that says what `file` seems to be instead of `expected`.
+[[noreturn]] void refuse_foreign(const File& file, std::string_view expected);
+
+// The last component of the path as typed; links are not followed, as a hub cache's end in hashes.
+std::string display_name(const std::filesystem::path& path);
+
+}  // namespace headrace::checkpoint

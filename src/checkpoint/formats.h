@@ -1,0 +1,15 @@
+// One function for each way to package a model. Stop tokens come unsorted and unchecked.
+#pragma once
+
+#include <filesystem>
+
+#include "checkpoint/checkpoint.h"
+
+namespace headrace::checkpoint {
+
+// A folder as transformers or MLX saves it.
+Checkpoint open_hf(const std::filesystem::path& folder);
+
+Checkpoint open_gguf(const std::filesystem::path& path);
+
+}  // namespace headrace::checkpoint

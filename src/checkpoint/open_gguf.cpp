@@ -1,0 +1,92 @@
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "base/error.h"
+#include "checkpoint/binding.h"
+#include "checkpoint/formats.h"
+#include "checkpoint/gguf_config.h"
+#include "checkpoint/gguf_types.h"
+#include "checkpoint/sampling_defaults.h"
+
+namespace headrace::checkpoint {
+namespace {
+
+// GGUF has room for one end token, where models have several.
+constexpr auto kUsualStops = std::to_array<std::string_view>(
+    {"<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|end_of_text|>"});
+
+text::GgufVocabulary read_vocabulary(const Metadata& keys) {
+  using Strings = std::vector<std::string>;
+  return {.source = keys.source(),
+          .model = keys.get<std::string>("model"),
+          .pre = keys.get<std::string>("pre", ""),
+          .tokens = keys.get<Strings>("tokens"),
+          .token_types = keys.get<std::vector<int>>("token_type", {}),
+          .merges = keys.get<Strings>("merges", {}),
+          .bos_token_id = keys.find<std::int64_t>("bos_token_id"),
+          .eos_token_id = keys.find<std::int64_t>("eos_token_id"),
+          .add_bos_token = keys.find<bool>("add_bos_token"),
+          .add_eos_token = keys.find<bool>("add_eos_token")};
+}
+
+void read_text_parts(const Metadata& metadata, Checkpoint& checkpoint) {
+  const Metadata keys = metadata.within("tokenizer.ggml");
+  text::GgufVocabulary vocabulary = read_vocabulary(keys);
+  const auto spelling = [&](std::optional<std::int64_t> id) {
+    return id && *id >= 0 && *id < std::ssize(vocabulary.tokens) ? vocabulary.tokens[*id] : "";
+  };
+  checkpoint.bos_token = spelling(vocabulary.bos_token_id);
+  checkpoint.eos_token = spelling(vocabulary.eos_token_id);
+  checkpoint.tokenizer = text::make_tokenizer_spec(std::move(vocabulary));
+  checkpoint.chat_template = metadata.find<std::string>("tokenizer.chat_template");
+
+  for (const std::string_view key :
+       {"eos_token_id", "eos_token_ids", "eot_token_id", "eom_token_id"}) {
+    for (const int id : keys.get<std::vector<int>>(key, {})) checkpoint.stop_tokens.push_back(id);
+  }
+  for (const text::AddedToken& token : checkpoint.tokenizer.added_tokens) {
+    if (token.special && std::ranges::count(kUsualStops, token.spelling) > 0) {
+      checkpoint.stop_tokens.push_back(token.id);
+    }
+  }
+}
+
+// Llama 3's scaling, which a GGUF stores as its result.
+Vector read_rope_divisors(TensorTable& table, const Rope& rope) {
+  const std::string name = "rope_freqs.weight";
+  const StoredTensor* tensor = table.find(name);
+  if (tensor == nullptr) return {};
+  Vector divisors = table.vector(name, {rope.dimensions / 2});
+  constexpr float kLeast = 0.5F;
+  if (const float least = std::ranges::min(divisors); least < kLeast) {
+    tensor->reject(fmt::format("holds {}; expected divisors of {} or more", least, kLeast));
+  }
+  return divisors;
+}
+
+std::string model_name(const std::filesystem::path& path) {
+  if (const auto part = parse_part_name(path)) return part->stem;
+  return (path.extension() == ".gguf" ? path.stem() : path.filename()).string();
+}
+
+}  // namespace
+
+Checkpoint open_gguf(const std::filesystem::path& path) {
+  Gguf gguf = read_gguf(path);
+  const Config config = read_gguf_config(gguf);
+  const auto keys = gguf_keys(gguf.tensors, static_cast<int>(config.architecture.layers.size()));
+  TensorTable table(path.string(), supported_gguf_types(), std::move(gguf.tensors), keys);
+
+  Checkpoint checkpoint;
+  checkpoint.name = model_name(path);
+  checkpoint.architecture = config.architecture;
+  checkpoint.architecture.rope.divisors = read_rope_divisors(table, config.architecture.rope);
+  checkpoint.tensors = bind_tensors(config, gguf_dialect(config.family), table);
+  checkpoint.formats = "GGUF, " + table.summary();
+  read_text_parts(gguf.metadata, checkpoint);
+  checkpoint.sampling = read_sampling_defaults(gguf.metadata.within("general.sampling"));
+  return checkpoint;
+}
+
+}  // namespace headrace::checkpoint

@@ -1,0 +1,82 @@
+#include "base/error.h"
+#include "base/file.h"
+#include "checkpoint/binding.h"
+#include "checkpoint/files.h"
+#include "checkpoint/formats.h"
+#include "checkpoint/hf_config.h"
+#include "checkpoint/safetensors.h"
+#include "checkpoint/sampling_defaults.h"
+
+namespace headrace::checkpoint {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The setting is the source itself, or a list of named sources.
+std::optional<std::string> find_template(const Metadata& settings) {
+  constexpr std::string_view kKey = "chat_template";
+  if (!settings.is_nested(kKey)) return settings.find<std::string>(kKey);
+  const Metadata list = settings.within(kKey);
+  for (int i = 0; list.has(std::to_string(i)); ++i) {
+    const Metadata entry = list.within(std::to_string(i));
+    if (entry.get<std::string>("name") == "default") return entry.get<std::string>("template");
+  }
+  return list.find<std::string>("default");
+}
+
+std::optional<std::string> read_template(const fs::path& folder, const Metadata& tokenizer_config) {
+  const fs::path jinja = folder / "chat_template.jinja";
+  if (is_present(jinja)) return read_text_file(jinja);
+  auto source = find_template(read_optional_json_metadata(folder / "chat_template.json"));
+  return source ? source : find_template(tokenizer_config);
+}
+
+// A special token is saved as its spelling, or as an object that holds it.
+std::optional<std::string> find_spelling(const Metadata& settings, std::string_view key) {
+  if (settings.is_nested(key)) return settings.within(key).find<std::string>("content");
+  return settings.find<std::string>(key);
+}
+
+void read_text_parts(const fs::path& folder, Checkpoint& checkpoint) {
+  const Metadata settings = read_optional_json_metadata(folder / "tokenizer_config.json");
+  const Metadata older = read_optional_json_metadata(folder / "special_tokens_map.json");
+  const auto spelling = [&](std::string_view key) {
+    return find_spelling(settings.has(key) ? settings : older, key).value_or("");
+  };
+  checkpoint.tokenizer = text::read_tokenizer_spec(folder);
+  checkpoint.chat_template = read_template(folder, settings);
+  checkpoint.bos_token = spelling("bos_token");
+  checkpoint.eos_token = spelling("eos_token");
+  for (const text::AddedToken& token : checkpoint.tokenizer.added_tokens) {
+    if (token.spelling == checkpoint.eos_token) checkpoint.stop_tokens.push_back(token.id);
+  }
+}
+
+}  // namespace
+
+Checkpoint open_hf(const fs::path& folder) {
+  const Metadata config_json = read_json_metadata(folder / "config.json");
+  const Config config = read_hf_config(config_json);
+  TensorTable table(folder.string(), "F32, F16, BF16, or U32 with MLX's affine scales",
+                    read_safetensors_shards(folder), hf_keys());
+
+  Checkpoint checkpoint;
+  checkpoint.name = display_name(folder);
+  checkpoint.architecture = config.architecture;
+  checkpoint.tensors = bind_tensors(config, hf_dialect(), table);
+  checkpoint.formats = "safetensors, " + table.summary();
+  read_text_parts(folder, checkpoint);
+
+  const fs::path generation_path = folder / "generation_config.json";
+  const Metadata generation = is_present(generation_path) ? read_json_metadata(generation_path)
+                                                          : config_json.within("generation_config");
+  checkpoint.sampling = read_sampling_defaults(generation);
+  for (const Metadata& settings : {generation, config_json, text_settings(config_json)}) {
+    for (const int id : settings.get<std::vector<int>>("eos_token_id", {})) {
+      checkpoint.stop_tokens.push_back(id);
+    }
+  }
+  return checkpoint;
+}
+
+}  // namespace headrace::checkpoint
