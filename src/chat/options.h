@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <optional>
 
 #include "checkpoint/architecture.h"
@@ -28,6 +29,8 @@ struct SamplingOptions {
 struct Range {
   double least;
   double most;
+
+  constexpr bool contains(double value) const { return value >= least && value <= most; }
 };
 
 inline constexpr Range kProbabilityRange{0, 1};
@@ -46,6 +49,18 @@ struct ModelOptions {
   engine::Options engine;
   RopeOptions rope;
   SamplingOptions sampling;
+  std::optional<bool> thinking;  // For a conversation that does not say. Unset: the template's way.
+  std::filesystem::path template_file;  // Replaces the checkpoint's template.
 };
+
+// `preferred`, with each setting that it lacks taken from `fallback`.
+SamplingOptions overlay(SamplingOptions preferred, const SamplingOptions& fallback);
+
+// Draws a seed if there is none.
+engine::SamplingParams sampling_params(const SamplingOptions& options);
+
+// Sets the scaling and the window that follows from it. `wanted_context` stands in for a factor.
+void rescale_rope(checkpoint::Architecture& architecture, const RopeOptions& options,
+                  int wanted_context);
 
 }  // namespace headrace::chat

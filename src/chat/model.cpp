@@ -1,0 +1,114 @@
+#include "chat/model.h"
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/log.h"
+
+namespace headrace::chat {
+namespace {
+
+checkpoint::Checkpoint open_rescaled(const std::filesystem::path& path,
+                                     const ModelOptions& options) {
+  checkpoint::Checkpoint opened = checkpoint::open_checkpoint(path);
+  rescale_rope(opened.architecture, options.rope, options.engine.context);
+  return opened;
+}
+
+PromptBuilder make_prompt_builder(const std::filesystem::path& path,
+                                  const checkpoint::Checkpoint& checkpoint,
+                                  const ModelOptions& options, const text::Tokenizer& tokenizer) {
+  const bool replaced = !options.template_file.empty();
+  TemplateSpec spec{
+      .source = replaced ? read_text_file(options.template_file) : checkpoint.chat_template,
+      .bos_token = checkpoint.bos_token,
+      .eos_token = checkpoint.eos_token,
+      .thinking = options.thinking};
+  try {
+    return {std::move(spec), tokenizer};
+  } catch (const Error& error) {
+    if (replaced) fail("{}: {}", options.template_file.string(), error.what());
+    fail("{}: {}; --chat-template-file replaces the model's template", path.string(), error.what());
+  }
+}
+
+SamplingOptions recommended(const checkpoint::SamplingDefaults& defaults) {
+  SamplingOptions options;
+  options.temperature = defaults.temperature;
+  options.top_k = defaults.top_k;
+  options.top_p = defaults.top_p;
+  options.min_p = defaults.min_p;
+  options.repetition_penalty = defaults.repetition_penalty;
+  options.presence_penalty = defaults.presence_penalty;
+  return options;
+}
+
+engine::Options without_padding(engine::Options options, const checkpoint::Checkpoint& checkpoint,
+                                const text::Tokenizer& tokenizer) {
+  options.token_count =
+      std::min(static_cast<int>(tokenizer.size()), checkpoint.architecture.vocabulary);
+  return options;
+}
+
+}  // namespace
+
+Model::Model(const std::filesystem::path& path, const ModelOptions& options)
+    : Model(path, open_rescaled(path, options), options) {}
+
+Model::Model(const std::filesystem::path& path, const checkpoint::Checkpoint& checkpoint,
+             const ModelOptions& options)
+    : name_(checkpoint.name),
+      tokenizer_(checkpoint.tokenizer),
+      prompts_(make_prompt_builder(path, checkpoint, options, tokenizer_)),
+      defaults_(overlay(options.sampling, recommended(checkpoint.sampling))),
+      end_tokens_(checkpoint.stop_tokens),
+      engine_(checkpoint.architecture, checkpoint.tensors,
+              without_padding(options.engine, checkpoint, tokenizer_)) {
+  log::info("loaded {} ({}) on {}, with a window of {} tokens", name_, checkpoint.formats,
+            description().backend, description().context);
+  if (!checkpoint.chat_template && options.template_file.empty()) {
+    log::warn("{} has no chat template, so chats will use plain ChatML", name_);
+  }
+}
+
+Reply Model::generate(Prompt prompt, const ReplyOptions& options, Wake wake) {
+  // The engine would refuse it too, but only after an echo had turned every token into an event.
+  if (std::cmp_greater(prompt.tokens.size(), description().context)) {
+    throw engine::PromptTooLong(static_cast<int>(prompt.tokens.size()), description().context);
+  }
+  const SamplingOptions sampling = overlay(options.sampling, defaults_);
+  engine::Request request;
+  request.sampling = sampling_params(sampling);
+  request.sampling.logit_bias = options.logit_bias;
+  if (sampling.max_tokens.value_or(-1) >= 0) request.max_tokens = *sampling.max_tokens;
+  request.min_tokens = options.min_tokens;
+  request.stop_tokens = stop_tokens(options, prompt);
+  request.top_logprobs = options.top_logprobs;
+  request.score_prompt = options.echo && options.top_logprobs.has_value();
+
+  auto mailbox = std::make_shared<Mailbox>(std::move(wake));
+  auto writer =
+      std::make_shared<ReplyWriter>(tokenizer_, prompt, options, request.stop_tokens, mailbox);
+  request.prompt = std::move(prompt.tokens);
+  return {std::move(mailbox), engine_.submit(std::move(request), std::move(writer))};
+}
+
+std::vector<Token> Model::stop_tokens(const ReplyOptions& options, const Prompt& prompt) const {
+  std::vector<Token> tokens = options.stop_tokens;
+  if (!options.ignore_eos) {
+    tokens.insert(tokens.end(), end_tokens_.begin(), end_tokens_.end());
+    if (prompt.turn_end) tokens.push_back(*prompt.turn_end);
+  }
+  // A special token is left out of the text, where a stop string that spells it would be sought.
+  for (const std::string& stop : options.stop_strings) {
+    const std::optional<Token> token = tokenizer_.find(stop);
+    if (token && tokenizer_.is_special(*token)) tokens.push_back(*token);
+  }
+  std::erase_if(tokens, [&](Token token) { return token >= description().vocabulary; });
+  return tokens;
+}
+
+}  // namespace headrace::chat

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "chat/options.h"
+#include "chat/prompt.h"
+#include "chat/reply.h"
+#include "chat/reply_writer.h"
+#include "checkpoint/checkpoint.h"
+#include "engine/engine.h"
+#include "text/tokenizer.h"
+
+namespace headrace::chat {
+
+// A loaded checkpoint, ready to talk. Any number of threads may use it at once.
+class Model {
+ public:
+  // Shows progress. Throws an Error that names the file or the option at fault.
+  Model(const std::filesystem::path& path, const ModelOptions& options);
+
+  const std::string& name() const { return name_; }
+  const engine::Description& description() const { return engine_.description(); }
+  const text::Tokenizer& tokenizer() const { return tokenizer_; }
+  const PromptBuilder& prompts() const { return prompts_; }
+
+  // Returns at once. Throws what Engine::submit does.
+  Reply generate(Prompt prompt, const ReplyOptions& options, Wake wake);
+
+ private:
+  Model(const std::filesystem::path& path, const checkpoint::Checkpoint& checkpoint,
+        const ModelOptions& options);
+
+  std::vector<Token> stop_tokens(const ReplyOptions& options, const Prompt& prompt) const;
+
+  std::string name_;
+  text::Tokenizer tokenizer_;
+  PromptBuilder prompts_;
+  SamplingOptions defaults_;
+  std::vector<Token> end_tokens_;
+  engine::Engine engine_;  // Last, because its thread uses the rest until it is destroyed.
+};
+
+}  // namespace headrace::chat

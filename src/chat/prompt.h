@@ -1,0 +1,59 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/token.h"
+#include "chat/conversation.h"
+#include "chat/reply_parser.h"
+#include "text/jinja/template.h"
+#include "text/tokenizer.h"
+
+namespace headrace::chat {
+
+// Tells a client that something was rescued or switched off.
+struct Notice {
+  std::string code;
+  std::string message;
+};
+
+// What to continue. Tokens alone make a raw completion, whose reply is all content.
+struct Prompt {
+  std::vector<Token> tokens;
+  ReplyStart start = ReplyStart::content;
+  std::optional<Token> turn_end = {};  // A stop token that the checkpoint may not list.
+  std::vector<Notice> notices = {};
+};
+
+struct TemplateSpec {
+  std::optional<std::string> source;  // Without one, plain ChatML.
+  std::string bos_token = {};
+  std::string eos_token = {};
+  std::optional<bool> thinking = {};  // For a conversation that does not say.
+};
+
+// Renders conversations, first reshaping whatever clients send and strict templates refuse.
+class PromptBuilder {
+ public:
+  // The tokenizer must outlive this. Throws an Error if the template does not compile.
+  PromptBuilder(TemplateSpec spec, const text::Tokenizer& tokenizer);
+
+  std::string render(const Conversation& conversation) const;
+
+  // Only the template can spell a control token: in a message or a schema, the spelling is text.
+  Prompt build(const Conversation& conversation) const;
+
+ private:
+  text::RenderedText render(const Conversation& conversation,
+                            const std::vector<Message>& messages) const;
+  bool renders_late_system() const;
+  std::vector<Message> normalise(const std::vector<Message>& messages) const;
+
+  TemplateSpec spec_;
+  const text::Tokenizer& tokenizer_;
+  text::jinja::Template template_;
+  bool renders_late_system_;
+};
+
+}  // namespace headrace::chat

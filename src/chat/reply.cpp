@@ -1,0 +1,36 @@
+#include "chat/reply.h"
+
+#include <utility>
+
+namespace headrace::chat {
+
+void Mailbox::put(Delta delta) {
+  const std::lock_guard lock(mutex_);
+  events_.deltas.push_back(std::move(delta));
+  // A reader with deltas waiting has been woken already.
+  if (wake_.call && wake_.on_deltas && events_.deltas.size() == 1) wake_.call();
+}
+
+void Mailbox::put(Ending ending) {
+  const std::lock_guard lock(mutex_);
+  events_.ending = std::move(ending);
+  if (wake_.call) wake_.call();
+}
+
+Events Mailbox::take() {
+  const std::lock_guard lock(mutex_);
+  return std::exchange(events_, {});
+}
+
+void Mailbox::close() {
+  const std::lock_guard lock(mutex_);
+  wake_.call = nullptr;
+}
+
+Reply::~Reply() {
+  if (!mailbox_) return;
+  mailbox_->close();
+  cancel();
+}
+
+}  // namespace headrace::chat
