@@ -1,0 +1,283 @@
+#include "server/api.h"
+
+#include <strings.h>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <ctime>
+#include <string_view>
+#include <utility>
+
+#include "server/openai_reply.h"
+#include "text/utf8.h"
+
+namespace headrace::server {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr std::chrono::seconds kKeepAliveInterval{5};
+constexpr std::size_t kLargeBodyBytes = std::size_t{1} << 20;
+constexpr std::string_view kModelPath = "/v1/models/";
+
+// The time taken depends on the key's length alone.
+bool same_key(std::string_view offered, std::string_view key) {
+  std::size_t difference = offered.size() ^ key.size();
+  for (std::size_t i = 0; i < key.size(); ++i) {
+    difference |= static_cast<unsigned char>(key[i] ^ (i < offered.size() ? offered[i] : 0));
+  }
+  return difference == 0;
+}
+
+std::string_view bearer_token(std::string_view authorization) {
+  const std::string scheme(authorization.substr(0, authorization.find(' ') + 1));
+  return strcasecmp(scheme.c_str(), "Bearer ") == 0 ? authorization.substr(scheme.size()) : "";
+}
+
+std::vector<chat::Reply> start_replies(chat::Model& model, OpenAiRequest& request,
+                                       const chat::Wake& wake) {
+  std::vector<chat::Reply> replies;
+  try {
+    for (chat::Prompt& prompt : request.prompts) {
+      replies.push_back(model.generate(std::move(prompt), request.options, wake));
+    }
+  } catch (const engine::PromptTooLong& error) {
+    // Agents recognise this wording, and compact their history.
+    throw HttpError(400,
+                    fmt::format("This model's maximum context length is {} tokens. However, your "
+                                "messages resulted in {} tokens. Please reduce the length of the "
+                                "messages.",
+                                error.context, error.tokens),
+                    "context_length_exceeded",
+                    request.shape.endpoint == Endpoint::chat ? "messages" : "prompt");
+  } catch (const engine::QueueFull& error) {
+    throw HttpError(503, error.what(), "queue_full");
+  }
+  return replies;
+}
+
+std::string next_chunks(std::vector<chat::Reply>& replies, OpenAiReply& output) {
+  std::string chunks;
+  for (std::size_t i = 0; i < replies.size(); ++i) chunks += output.add(i, replies[i].take());
+  return chunks;
+}
+
+void send_whole(Exchange& exchange, std::vector<chat::Reply>& replies, OpenAiReply& output) {
+  while (!output.finished()) {
+    exchange.wait(std::chrono::hours(1));
+    next_chunks(replies, output);
+  }
+  exchange.respond(200, output.whole());
+}
+
+void send_stream(Exchange& exchange, std::vector<chat::Reply>& replies, OpenAiReply& output) {
+  exchange.stream(output.first_chunks());
+  Clock::time_point due = Clock::now() + kKeepAliveInterval;
+  while (!output.finished()) {
+    exchange.wait(std::chrono::ceil<std::chrono::milliseconds>(due - Clock::now()));
+    const std::string chunks = next_chunks(replies, output);
+    if (chunks.empty() && Clock::now() < due) continue;
+    exchange.stream(chunks.empty() ? output.keep_alive_chunk() : chunks);
+    due = Clock::now() + kKeepAliveInterval;
+  }
+  exchange.stream(output.last_chunks());
+}
+
+// llama-server sends `content`, and vLLM `prompt` or `messages`; their defaults differ.
+std::vector<Token> read_tokenized(const Field& body, const chat::Model& model) {
+  if (body["messages"]) return model.prompts().build(read_conversation(body)).tokens;
+  const Field add_special = body.first_of({"add_special", "add_special_tokens"});
+  return model.tokenizer().encode(
+      *body.first_of({"content", "prompt"}).required().string(),
+      {.add_special = add_special.boolean().value_or(!body["content"]),
+       .parse_special = body["parse_special"].boolean().value_or(true)});
+}
+
+Json tokenize_reply(const Field& body, const chat::Model& model) {
+  const bool pieces = body["with_pieces"].boolean().value_or(false);
+  const bool strings = body["return_token_strs"].boolean().value_or(false);
+  const std::vector<Token> tokens = read_tokenized(body, model);
+  if ((pieces || strings) && tokens.size() > kMaxListedTokens) {
+    fail("the text has {} tokens, and at most {} can be spelled", tokens.size(), kMaxListedTokens);
+  }
+  Json reply{{"count", tokens.size()}, {"max_model_len", model.description().context}};
+  if (strings) reply["token_strs"] = Json::array();
+  reply["tokens"] = Json::array();
+  for (const Token token : tokens) {
+    const std::string_view bytes = model.tokenizer().bytes(token);
+    if (strings) reply["token_strs"].push_back(bytes);
+    if (!pieces) {
+      reply["tokens"].push_back(token);
+    } else if (text::is_valid_utf8(bytes)) {
+      reply["tokens"].push_back({{"id", token}, {"piece", bytes}});
+    } else {
+      const std::vector<std::uint8_t> values(bytes.begin(), bytes.end());
+      reply["tokens"].push_back({{"id", token}, {"piece", values}});
+    }
+  }
+  return reply;
+}
+
+}  // namespace
+
+Api::Api(std::vector<std::string> keys, std::vector<std::string> aliases)
+    : keys_(std::move(keys)), names_(std::move(aliases)), created_(std::time(nullptr)) {}
+
+void Api::serve(chat::Model& model) {
+  if (names_.empty()) names_.push_back(model.name());
+  model_ = &model;
+}
+
+void Api::handle(Exchange& exchange) {
+  struct Route {
+    std::string_view method;
+    std::string_view path;
+    void (Api::*answer)(Exchange&);
+    bool needs_key = true;
+  };
+  static constexpr std::array kRoutes{
+      Route{"GET", "/", &Api::greet, false},
+      Route{"GET", "/health", &Api::report_health, false},
+      Route{"GET", "/v1/health", &Api::report_health, false},
+      Route{"GET", "/v1/models", &Api::list_models},
+      Route{"GET", kModelPath, &Api::show_model},
+      Route{"POST", "/v1/chat/completions", &Api::complete_chat},
+      Route{"POST", "/v1/completions", &Api::complete_text},
+      Route{"POST", "/tokenize", &Api::tokenize},
+      Route{"POST", "/detokenize", &Api::detokenize},
+      Route{"POST", "/apply-template", &Api::apply_template},
+  };
+
+  std::string_view path = exchange.path();
+  if (path.size() > 1 && path.ends_with('/')) path.remove_suffix(1);
+  if (path.starts_with(kModelPath)) path = kModelPath;
+  const auto* route = std::find_if(kRoutes.begin(), kRoutes.end(),
+                                   [&](const Route& candidate) { return candidate.path == path; });
+  if (route == kRoutes.end() || route->needs_key) authenticate(exchange);
+  if (route == kRoutes.end()) {
+    throw HttpError(404, fmt::format("there is no route {}", path), "not_found");
+  }
+  if (route->method != (exchange.method() == "HEAD" ? "GET" : exchange.method())) {
+    exchange.add_header("Allow", route->method == "GET" ? "GET, HEAD" : route->method);
+    throw HttpError(405, fmt::format("{} takes {}, not {}", path, route->method, exchange.method()),
+                    "method_not_allowed");
+  }
+  (this->*route->answer)(exchange);
+}
+
+std::string Api::error_body(const HttpError& error) const { return openai_error_body(error); }
+
+std::string Api::error_event(const HttpError& error) const {
+  return server_sent_event(error_body(error));
+}
+
+void Api::authenticate(Exchange& exchange) const {
+  bool known = keys_.empty();
+  for (const std::string& key : keys_) {
+    known |= same_key(bearer_token(exchange.header("Authorization")), key);
+    known |= same_key(exchange.header("x-api-key"), key);
+  }
+  if (known) return;
+  exchange.add_header("WWW-Authenticate", "Bearer");
+  throw HttpError(401, "the API key is missing or wrong", "invalid_api_key");
+}
+
+chat::Model& Api::model() const {
+  chat::Model* loaded = model_;
+  if (loaded == nullptr) throw HttpError(503, "the model is still loading", "model_loading");
+  return *loaded;
+}
+
+void Api::with_body(Exchange& exchange, const std::function<void(const Field&)>& use) {
+  const std::string text = exchange.read_body();
+  // Parsed and tokenised, a body takes many times its size, so large ones take turns.
+  std::unique_lock turn(large_body_mutex_, std::defer_lock);
+  if (text.size() > kLargeBodyBytes) {
+    turn.lock();
+    exchange.wait({});  // The client may have left meanwhile.
+  }
+  const Json body = parse_json(text, "the body");
+  use(Field(body));
+}
+
+void Api::greet(Exchange& exchange) { exchange.respond(200, R"({"name":"headrace"})"); }
+
+void Api::report_health(Exchange& exchange) {
+  model();
+  exchange.respond(200, R"({"status":"ok"})");
+}
+
+void Api::list_models(Exchange& exchange) {
+  model();
+  Json list = Json::array();
+  for (const std::string& name : names_) list.push_back(describe_model(name));
+  exchange.respond(200, serialise({{"object", "list"}, {"data", list}}));
+}
+
+void Api::show_model(Exchange& exchange) {
+  model();
+  const std::string name(exchange.path().substr(kModelPath.size()));
+  if (std::find(names_.begin(), names_.end(), name) == names_.end()) {
+    throw HttpError(404, fmt::format("there is no model '{}'", name), "model_not_found", "model");
+  }
+  exchange.respond(200, serialise(describe_model(name)));
+}
+
+void Api::complete_chat(Exchange& exchange) { generate(exchange, Endpoint::chat); }
+
+void Api::complete_text(Exchange& exchange) { generate(exchange, Endpoint::completions); }
+
+void Api::tokenize(Exchange& exchange) {
+  std::string reply;
+  with_body(exchange, [&](const Field& body) { reply = serialise(tokenize_reply(body, model())); });
+  exchange.respond(200, reply);
+}
+
+void Api::detokenize(Exchange& exchange) {
+  std::string text;
+  with_body(exchange, [&](const Field& body) {
+    const int vocabulary = model().description().vocabulary;
+    text =
+        model().tokenizer().decode(body["tokens"].required().tokens(vocabulary, kMaxListedTokens));
+  });
+  exchange.respond(200, serialise({{"content", text}, {"prompt", text}}));
+}
+
+void Api::apply_template(Exchange& exchange) {
+  std::string text;
+  with_body(exchange,
+            [&](const Field& body) { text = model().prompts().render(read_conversation(body)); });
+  exchange.respond(200, serialise({{"prompt", text}}));
+}
+
+Json Api::describe_model(const std::string& name) const {
+  const int window = model().description().context;
+  return {{"id", name},
+          {"object", "model"},
+          {"created", created_},
+          {"owned_by", "headrace"},
+          {"max_model_len", window},
+          {"context_length", window}};
+}
+
+void Api::generate(Exchange& exchange, Endpoint endpoint) {
+  chat::Model& loaded = model();
+  OpenAiRequest request;
+  with_body(exchange, [&](const Field& body) {
+    request = read_openai_request(endpoint, body, loaded, names_.front());
+  });
+  OpenAiReply output(request, loaded.tokenizer());
+  // Whatever unwinds past these, such as a disconnect, cancels them.
+  std::vector<chat::Reply> replies =
+      start_replies(loaded, request, {.call = exchange.waker(), .on_deltas = request.shape.stream});
+  if (request.shape.stream) {
+    send_stream(exchange, replies, output);
+  } else {
+    send_whole(exchange, replies, output);
+  }
+  exchange.note(output.summary());
+}
+
+}  // namespace headrace::server

@@ -1,0 +1,492 @@
+#include "server/http.h"
+
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/resource.h>
+#include <unistd.h>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/ip/tcp.hpp>
+#include <boost/beast/core/flat_buffer.hpp>
+#include <boost/beast/http/parser.hpp>
+#include <boost/beast/http/string_body.hpp>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <charconv>
+#include <cstdint>
+#include <future>
+#include <limits>
+#include <list>
+#include <system_error>
+#include <thread>
+
+#include "base/log.h"
+#include "base/memory.h"
+
+namespace headrace::server {
+namespace {
+
+namespace asio = boost::asio;
+namespace http = boost::beast::http;
+using Tcp = asio::ip::tcp;
+using ErrorCode = boost::system::error_code;
+using Clock = std::chrono::steady_clock;
+using namespace std::chrono_literals;
+
+constexpr std::size_t kReadBytes = std::size_t{16} << 10;
+constexpr std::size_t kMaxRefusals = 64;  // Connections past the limit that still get their 503.
+constexpr std::size_t kMaxLoggedBytes = 200;
+constexpr auto kLinger = 5s;
+
+// A flag that poll can wait for.
+class Flag {
+ public:
+  Flag() : descriptor_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+    if (descriptor_ < 0) throw std::system_error(errno, std::generic_category(), "eventfd");
+  }
+  Flag(const Flag&) = delete;
+  Flag& operator=(const Flag&) = delete;
+  ~Flag() { close(descriptor_); }
+
+  void raise() const { eventfd_write(descriptor_, 1); }
+  void lower() const {
+    eventfd_t count = 0;
+    eventfd_read(descriptor_, &count);
+  }
+  bool raised() const {
+    pollfd watched = watch();
+    return poll(&watched, 1, 0) > 0;
+  }
+  pollfd watch() const { return {descriptor_, POLLIN, 0}; }
+
+ private:
+  int descriptor_;
+};
+
+// The index of the first that is ready, or -1 at the deadline.
+template <std::same_as<pollfd>... Watched>
+int first_ready(Clock::time_point deadline, Watched... watched) {
+  std::array<pollfd, sizeof...(watched)> all{watched...};
+  do {
+    const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now()).count();
+    poll(all.data(), all.size(),
+         static_cast<int>(std::clamp<std::int64_t>(left, 0, std::numeric_limits<int>::max())));
+    for (std::size_t i = 0; i < all.size(); ++i) {
+      if (all[i].revents != 0) return static_cast<int>(i);
+    }
+  } while (Clock::now() < deadline);
+  return -1;
+}
+
+// Older versions of Beast have a string_view of their own.
+std::string_view view(boost::beast::string_view text) { return {text.data(), text.size()}; }
+
+std::string decode_path(std::string_view target) {
+  target = target.substr(0, target.find('?'));
+  std::string path;
+  for (std::size_t i = 0; i < target.size(); ++i) {
+    std::uint8_t byte = target[i];
+    if (byte == '%' && i + 2 < target.size()) {
+      const char* digits = &target[i + 1];
+      std::uint8_t value = 0;
+      if (std::from_chars(digits, digits + 2, value, 16).ptr == digits + 2) {
+        byte = value;
+        i += 2;
+      }
+    }
+    path += static_cast<char>(byte);
+  }
+  return path;
+}
+
+HttpError shutting_down() { return {503, "the server is shutting down"}; }
+
+// What all connections share.
+struct Service {
+  Handler& handler;
+  std::chrono::seconds timeout;
+  Flag draining = {};
+  Flag stopping = {};
+  std::atomic<std::size_t> bytes_in_flight = 0;
+};
+
+// A socket on which nothing waits for ever.
+class Connection {
+ public:
+  Connection(Tcp::socket socket, const Service& service)
+      : socket_(std::move(socket)), service_(service) {
+    socket_.non_blocking(true);
+    socket_.set_option(Tcp::no_delay(true));
+  }
+
+  boost::beast::flat_buffer& input() { return input_; }
+  const Flag& wake() const { return wake_; }
+
+  // Whether another request has begun.
+  bool await_request() {
+    if (input_.size() > 0) return true;
+    const auto deadline = Clock::now() + service_.timeout;
+    return first_ready(deadline, watch(POLLIN), service_.draining.watch()) == 0 &&
+           receive(deadline) > 0;
+  }
+
+  // Appends to the input. Returns how many bytes, or 0 at the deadline.
+  std::size_t receive(Clock::time_point deadline) {
+    while (Clock::now() < deadline) {
+      const int ready = first_ready(deadline, service_.stopping.watch(), watch(POLLIN));
+      if (ready == 0) throw shutting_down();
+      ErrorCode error;
+      const std::size_t size = socket_.read_some(input_.prepare(kReadBytes), error);
+      if (error == asio::error::would_block) continue;
+      if (error) throw Disconnected();
+      input_.commit(size);
+      return size;
+    }
+    return 0;
+  }
+
+  void send(std::string_view bytes) {
+    while (!bytes.empty()) {
+      ErrorCode error;
+      bytes.remove_prefix(socket_.write_some(asio::buffer(bytes.data(), bytes.size()), error));
+      if (!error) continue;
+      const auto deadline = Clock::now() + service_.timeout;
+      if (error != asio::error::would_block ||
+          first_ready(deadline, service_.stopping.watch(), watch(POLLOUT)) != 1) {
+        throw Disconnected();
+      }
+    }
+  }
+
+  void wait(Clock::time_point deadline) {
+    const int ready =
+        first_ready(deadline, watch(POLLRDHUP), service_.stopping.watch(), wake_.watch());
+    if (ready == 0) throw Disconnected();
+    if (ready == 1) throw shutting_down();
+    wake_.lower();
+  }
+
+  // Closing with input unread resets the connection, and the client may lose the response.
+  void linger() {
+    socket_.shutdown(Tcp::socket::shutdown_send);
+    const auto deadline = Clock::now() + kLinger;
+    while (receive(deadline) > 0) input_.clear();
+  }
+
+ private:
+  pollfd watch(short events) { return {socket_.native_handle(), events, 0}; }
+
+  Tcp::socket socket_;
+  const Service& service_;
+  boost::beast::flat_buffer input_;
+  Flag wake_;
+};
+
+class SocketExchange final : public Exchange {
+ public:
+  SocketExchange(Connection& connection, Service& service)
+      : connection_(connection), service_(service) {
+    parser_.header_limit(kMaxHeaderBytes);
+    parser_.body_limit(std::numeric_limits<std::uint64_t>::max());  // See read_body.
+  }
+  SocketExchange(const SocketExchange&) = delete;
+  SocketExchange& operator=(const SocketExchange&) = delete;
+
+  ~SocketExchange() override {
+    service_.bytes_in_flight -= body_bytes_;
+    const bool routine = path_.ends_with("/health") && status_ != 0;
+    const std::chrono::duration<double, std::milli> taken = Clock::now() - start_;
+    log::at(routine ? log::Level::debug : log::Level::info, "{} {} {} in {:.0f} ms{}",
+            parser_.is_header_done() ? method().substr(0, kMaxLoggedBytes) : "-",
+            path().substr(0, kMaxLoggedBytes), status_ == 0 ? "-" : std::to_string(status_),
+            taken.count(), notes_);
+  }
+
+  // Returns whether the connection can carry another request.
+  bool run(bool admitted) {
+    try {
+      answer(admitted);
+      if (streaming_ && chunked()) connection_.send("0\r\n\r\n");
+    } catch (const Disconnected&) {
+      note("the client left");
+      throw;
+    }
+    return keep_alive_;
+  }
+
+  std::string_view method() const override { return view(parser_.get().method_string()); }
+  std::string_view path() const override { return path_; }
+
+  std::string_view header(std::string_view name) const override {
+    return view(parser_.get()[boost::beast::string_view(name.data(), name.size())]);
+  }
+
+  std::string read_body() override {
+    check_body_size(parser_.content_length().value_or(0));
+    if (!parser_.is_done() && boost::beast::iequals(parser_.get()["Expect"], "100-continue")) {
+      connection_.send("HTTP/1.1 100 Continue\r\n\r\n");
+    }
+    while (!parser_.is_done()) {
+      const auto earned = std::chrono::seconds(body_bytes_ / kMinBodyBytesPerSecond);
+      const std::size_t size = parse_some(std::min(start_ + earned, Clock::now()));
+      body_bytes_ += size;
+      const bool full = (service_.bytes_in_flight += size) > kMaxBytesInFlight;
+      // Small requests still get through while large ones fill the allowance.
+      if (full && body_bytes_ > kMaxHeaderBytes) {
+        throw HttpError(503, fmt::format("the bodies of open requests exceed {}",
+                                         format_bytes(kMaxBytesInFlight)));
+      }
+      check_body_size(body_bytes_);
+    }
+    return std::move(parser_.get().body());
+  }
+
+  void add_header(std::string_view name, std::string_view value) override {
+    headers_ += fmt::format("{}: {}\r\n", name, value);
+  }
+
+  void respond(int status, std::string_view json) override {
+    add_header("Content-Type", "application/json");
+    add_header("Content-Length", std::to_string(json.size()));
+    std::string bytes = head(status);
+    if (parser_.get().method() != http::verb::head) bytes += json;
+    connection_.send(bytes);
+  }
+
+  void stream(std::string_view events) override {
+    if (!std::exchange(streaming_, true)) {
+      add_header("Content-Type", "text/event-stream");
+      add_header("Cache-Control", "no-cache");
+      add_header("X-Accel-Buffering", "no");  // Or nginx holds the events back.
+      if (chunked()) add_header("Transfer-Encoding", "chunked");
+      connection_.send(head(200));
+    }
+    if (events.empty()) return;
+    connection_.send(chunked() ? fmt::format("{:x}\r\n{}\r\n", events.size(), events) : events);
+  }
+
+  std::function<void()> waker() override {
+    return [&wake = connection_.wake()] { wake.raise(); };
+  }
+
+  void wait(std::chrono::milliseconds limit) override { connection_.wait(Clock::now() + limit); }
+
+  void note(std::string_view text) override { notes_ += fmt::format(", {}", text); }
+
+ private:
+  void answer(bool admitted) {
+    try {
+      if (!admitted) {
+        throw HttpError(503, fmt::format("the server has {} connections open", kMaxConnections));
+      }
+      read_header();
+      service_.handler.handle(*this);
+    } catch (const Disconnected&) {
+      throw;
+    } catch (const HttpError& error) {
+      refuse(error);
+    } catch (const Error& error) {
+      refuse({400, error.what()});
+    } catch (const std::exception& error) {
+      log::error("a request failed: {}", error.what());
+      refuse({500, fmt::format("internal error: {}", error.what())});
+    }
+  }
+
+  // The message stays out of the log, because it may quote the request.
+  void refuse(const HttpError& error) {
+    if (!error.code.empty()) note(error.code);
+    if (streaming_) {
+      note(fmt::format("then {}", error.status));
+      stream(service_.handler.error_event(error));
+      return;
+    }
+    if (error.status == 503) add_header("Retry-After", "1");
+    respond(error.status, service_.handler.error_body(error));
+  }
+
+  void read_header() {
+    for (std::size_t size = 0; !parser_.is_header_done();) {
+      size += parse_some(start_);
+      if (size > kMaxHeaderBytes) throw header_too_large();
+    }
+    path_ = decode_path(view(parser_.get().target()));
+  }
+
+  // Gives the parser its next piece, waiting until a timeout after `since`. Returns the size.
+  std::size_t parse_some(Clock::time_point since) {
+    boost::beast::flat_buffer& input = connection_.input();
+    while (true) {
+      if (input.size() > 0) {
+        ErrorCode error;
+        const std::size_t used = parser_.put(input.data(), error);
+        input.consume(used);
+        if (error == http::error::header_limit) throw header_too_large();
+        if (error && error != http::error::need_more) {
+          throw HttpError(400, "the request is not valid HTTP: " + error.message());
+        }
+        if (used > 0 || !error) return used;
+        if (input.size() > kMaxHeaderBytes) throw header_too_large();
+      }
+      if (connection_.receive(since + service_.timeout) == 0) {
+        throw HttpError(408, "the request arrived too slowly");
+      }
+    }
+  }
+
+  static HttpError header_too_large() {
+    return {431, fmt::format("the header is larger than {}", format_bytes(kMaxHeaderBytes))};
+  }
+
+  static void check_body_size(std::uint64_t size) {
+    if (size <= kMaxBodyBytes) return;
+    throw HttpError(413, fmt::format("the body is larger than {}", format_bytes(kMaxBodyBytes)));
+  }
+
+  bool chunked() const { return parser_.get().version() >= 11; }
+
+  std::string head(int status) {
+    status_ = status;
+    keep_alive_ = parser_.is_done() && parser_.keep_alive() && (!streaming_ || chunked()) &&
+                  !service_.draining.raised();
+    return fmt::format("HTTP/1.1 {} {}\r\n{}Connection: {}\r\n\r\n", status,
+                       view(http::obsolete_reason(http::int_to_status(status))), headers_,
+                       keep_alive_ ? "keep-alive" : "close");
+  }
+
+  Connection& connection_;
+  Service& service_;
+  Clock::time_point start_ = Clock::now();
+  http::request_parser<http::string_body> parser_;
+  std::string path_;
+  std::size_t body_bytes_ = 0;
+  std::string headers_;
+  int status_ = 0;
+  bool streaming_ = false;
+  bool keep_alive_ = false;
+  std::string notes_;
+};
+
+void serve_connection(Tcp::socket socket, Service& service, bool admitted) {
+  try {
+    Connection connection(std::move(socket), service);
+    while (!admitted || connection.await_request()) {
+      if (SocketExchange(connection, service).run(admitted)) continue;
+      connection.linger();
+      break;
+    }
+  } catch (const std::exception&) {
+    // The client is gone or the server is going, so there is nobody to tell.
+  }
+}
+
+// A connection takes two descriptors, and the usual soft limit is 1024.
+void raise_descriptor_limit() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+Tcp::acceptor listen_on(asio::io_context& context, const ListenOptions& options) {
+  try {
+    const auto found = Tcp::resolver(context).resolve(options.host, std::to_string(options.port),
+                                                      Tcp::resolver::passive);
+    // Clients that are told "localhost" all try 127.0.0.1, and only some try ::1.
+    const auto ipv4 = std::find_if(found.begin(), found.end(), [](const auto& entry) {
+      return entry.endpoint().address().is_v4();
+    });
+    Tcp::acceptor acceptor(context, (ipv4 == found.end() ? found.begin() : ipv4)->endpoint());
+    acceptor.non_blocking(true);
+    return acceptor;
+  } catch (const boost::system::system_error& error) {
+    fail("cannot listen on {} port {}: {}", options.host, options.port, error.code().message());
+  }
+}
+
+}  // namespace
+
+class HttpServer::Impl {
+ public:
+  Impl(const ListenOptions& options, Handler& handler)
+      : service_{.handler = handler, .timeout = options.timeout},
+        acceptor_(listen_on(context_, options)),
+        endpoint_(acceptor_.local_endpoint()),
+        accepting_([this] { accept_connections(); }) {}
+  Impl(const Impl&) = delete;
+  Impl& operator=(const Impl&) = delete;
+
+  ~Impl() {
+    stop_listening();
+    service_.stopping.raise();
+    connections_.clear();
+  }
+
+  const Tcp::endpoint& endpoint() const { return endpoint_; }
+
+  void drain() {
+    stop_listening();
+    const auto deadline = Clock::now() + service_.timeout;
+    for (const std::future<void>& connection : connections_) connection.wait_until(deadline);
+  }
+
+ private:
+  void stop_listening() {
+    service_.draining.raise();
+    if (accepting_.joinable()) accepting_.join();
+    ErrorCode ignored;
+    acceptor_.close(ignored);
+  }
+
+  void accept_connections() {
+    const pollfd incoming{acceptor_.native_handle(), POLLIN, 0};
+    while (first_ready(Clock::time_point::max(), service_.draining.watch(), incoming) == 1) {
+      connections_.remove_if([](const std::future<void>& connection) {
+        return connection.wait_for(0s) == std::future_status::ready;
+      });
+      try {
+        accept_one();
+      } catch (const std::exception& error) {
+        log::warn("cannot accept a connection: {}", error.what());
+        std::this_thread::sleep_for(100ms);  // Until a descriptor or a thread may be free.
+      }
+    }
+  }
+
+  void accept_one() {
+    ErrorCode error;
+    Tcp::socket socket = acceptor_.accept(error);
+    if (error == asio::error::would_block) return;
+    if (error) throw boost::system::system_error(error);
+    if (connections_.size() >= kMaxConnections + kMaxRefusals) return;
+    connections_.push_back(std::async(std::launch::async, serve_connection, std::move(socket),
+                                      std::ref(service_), connections_.size() < kMaxConnections));
+  }
+
+  asio::io_context context_;  // Never run: it only makes sockets.
+  Service service_;
+  Tcp::acceptor acceptor_;
+  Tcp::endpoint endpoint_;
+  std::list<std::future<void>> connections_;  // Destroying one waits for its thread.
+  std::thread accepting_;
+};
+
+HttpServer::HttpServer(const ListenOptions& options, Handler& handler) {
+  raise_descriptor_limit();
+  impl_ = std::make_unique<Impl>(options, handler);
+}
+
+HttpServer::~HttpServer() = default;
+
+std::string HttpServer::url() const {
+  const asio::ip::address address = impl_->endpoint().address();
+  const std::string host = address.is_v6() ? "[" + address.to_string() + "]" : address.to_string();
+  return fmt::format("http://{}:{}", host, impl_->endpoint().port());
+}
+
+bool HttpServer::on_loopback() const { return impl_->endpoint().address().is_loopback(); }
+
+void HttpServer::drain() { impl_->drain(); }
+
+}  // namespace headrace::server
