@@ -18,6 +18,7 @@ struct ServeOptions {
   chat::ModelOptions loading;
   std::string host = "127.0.0.1";
   int port = 8080;
+  int timeout_seconds = 60;
   std::vector<std::string> api_keys;
   std::vector<std::string> aliases;
 };
@@ -27,7 +28,6 @@ struct ChatOptions {
   chat::ModelOptions loading;
   std::optional<std::string> prompt;  // Answer this and exit.
   std::optional<std::string> system;
-  std::optional<bool> thinking;  // Unset: as the template chooses.
 };
 
 struct PullOptions {

@@ -1,0 +1,10 @@
+find_package(CLI11 2.1 REQUIRED)
+
+headrace_layer(cli
+  SOURCES chat_command.cpp pull_command.cpp serve_command.cpp
+  USES base text checkpoint hub engine chat server)
+
+add_executable(headrace main.cpp)
+target_compile_definitions(headrace PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(headrace PRIVATE headrace_cli CLI11::CLI11)
+set_target_properties(headrace PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

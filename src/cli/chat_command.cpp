@@ -1,0 +1,179 @@
+#include <semaphore.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <csignal>
+#include <cstdio>
+#include <iostream>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "chat/model.h"
+#include "cli/commands.h"
+#include "hub/hub.h"
+#include "text/utf8.h"
+
+namespace headrace::cli {
+namespace {
+
+constexpr int kInterruptedStatus = 128 + SIGINT;
+
+std::atomic<bool> interrupted = false;
+sem_t news;  // Posted for the reply's events, and for Ctrl-C.
+
+void catch_interrupts() {
+  sem_init(&news, 0, 0);
+  struct sigaction action{};  // Without SA_RESTART, so that Ctrl-C also drops a half-typed line.
+  action.sa_handler = [](int /*number*/) {
+    interrupted = true;
+    sem_post(&news);
+  };
+  sigaction(SIGINT, &action, nullptr);
+}
+
+// A terminal obeys control characters, and a model can be talked into writing them. Even through a
+// pipe, the text often ends up on one.
+std::string defuse(std::string_view text) {
+  std::string safe;
+  while (!text.empty()) {
+    const text::Utf8Sequence next = text::first_utf8_sequence(text);
+    const char32_t point = next.code_point;
+    if (point == '\n' || point == '\t' || (point >= 0x20 && point < 0x7f) || point >= 0xa0) {
+      text::append_utf8(point, safe);
+    } else if (point != '\r') {
+      safe += fmt::format("\\x{:02x}", static_cast<unsigned>(point));
+    }
+    text.remove_prefix(next.size);
+  }
+  return safe;
+}
+
+// Shows one reply as it arrives. Unless standard output is a terminal, it gets the answer alone.
+class ReplyPrinter {
+ public:
+  void print(const chat::ReplyText& text) {
+    if (!text.reasoning.empty()) {
+      const std::string thought = defuse(text.reasoning);
+      write(thoughts_, dim_ ? "\x1b[2m" + thought + "\x1b[0m" : thought);
+      in_thought_ = true;
+    }
+    if (text.content.empty()) return;
+    if (std::exchange(in_thought_, false)) write(thoughts_, "\n\n");
+    write(stdout, defuse(text.content));
+  }
+
+  void finish() { write(in_thought_ ? thoughts_ : stdout, "\n"); }
+
+ private:
+  static void write(std::FILE* file, std::string_view text) {
+    std::fwrite(text.data(), 1, text.size(), file);
+    if (std::fflush(file) != 0 && errno != EINTR) fail("cannot write the reply");
+  }
+
+  std::FILE* thoughts_ = isatty(STDOUT_FILENO) != 0 ? stdout : stderr;
+  bool dim_ = isatty(fileno(thoughts_)) != 0;
+  bool in_thought_ = false;
+};
+
+class Chat {
+ public:
+  Chat(chat::Model& model, const std::optional<std::string>& system) : model_(model) {
+    if (system) conversation_.messages.push_back({chat::Role::system, text::repair_utf8(*system)});
+  }
+
+  void clear() {
+    std::erase_if(conversation_.messages,
+                  [](const chat::Message& message) { return message.role != chat::Role::system; });
+  }
+
+  // A turn that throws leaves no trace in the history.
+  chat::Finish ask(std::string_view question) {
+    chat::Conversation next = conversation_;
+    next.messages.push_back({chat::Role::user, text::repair_utf8(question)});
+    chat::Message answer{chat::Role::assistant, ""};
+    const chat::Ending ending = show_reply(model_.prompts().build(next), answer);
+    if (ending.finish == chat::Finish::failed) fail("{}", ending.outcome.error);
+    if (ending.finish == chat::Finish::length) log::warn("the reply reached its limit of tokens");
+    for (const chat::Notice& notice : ending.notices) log::warn("{}", notice.message);
+    next.messages.push_back(std::move(answer));
+    conversation_ = std::move(next);
+    return ending.finish;
+  }
+
+ private:
+  chat::Ending show_reply(chat::Prompt prompt, chat::Message& answer) {
+    chat::Reply reply = model_.generate(std::move(prompt), {}, {.call = [] { sem_post(&news); }});
+    ReplyPrinter printer;
+    while (true) {
+      sem_wait(&news);
+      if (interrupted.exchange(false)) reply.cancel();
+      chat::Events events = reply.take();
+      for (const chat::Delta& delta : events.deltas) {
+        printer.print(delta.text);
+        answer.reasoning += delta.text.reasoning;
+        answer.content += delta.text.content;
+      }
+      if (events.ending) {
+        printer.finish();
+        return std::move(*events.ending);
+      }
+    }
+  }
+
+  chat::Model& model_;
+  chat::Conversation conversation_;
+};
+
+// Nothing at the end of the input.
+std::optional<std::string> read_line(bool interactive) {
+  while (true) {
+    if (interactive) std::cerr << "\n> ";
+    interrupted = false;
+    std::string line;
+    if (std::getline(std::cin, line)) {
+      if (line.ends_with('\r')) line.pop_back();
+      return line;
+    }
+    if (interactive) std::cerr << '\n';
+    if (!interrupted || !interactive) return std::nullopt;
+    std::cerr << "Use /exit or Ctrl-D to leave.\n";
+    std::cin.clear();
+    std::clearerr(stdin);
+  }
+}
+
+int converse(Chat& chat) {
+  const bool interactive = isatty(STDIN_FILENO) != 0;
+  if (interactive) std::cerr << "Ctrl-C stops a reply, /clear forgets the chat, /exit leaves.\n";
+  while (const std::optional<std::string> line = read_line(interactive)) {
+    if (*line == "/exit") break;
+    if (*line == "/clear") {
+      chat.clear();
+    } else if (!line->empty()) {
+      try {
+        chat.ask(*line);
+      } catch (const Error& error) {
+        if (!interactive) throw;
+        log::error("{}; /clear starts afresh", error.what());
+      }
+    }
+  }
+  return interrupted ? kInterruptedStatus : 0;
+}
+
+}  // namespace
+
+int run_chat(const ChatOptions& options) {
+  chat::Model model(hub::resolve_model(options.model), options.loading);
+  Chat chat(model, options.system);
+  catch_interrupts();
+  if (!options.prompt) return converse(chat);
+  return chat.ask(*options.prompt) == chat::Finish::cancelled ? kInterruptedStatus : 0;
+}
+
+}  // namespace headrace::cli

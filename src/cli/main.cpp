@@ -1,0 +1,373 @@
+// The command line. No other file includes CLI11.
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <charconv>
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <limits>
+#include <new>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "cli/commands.h"
+
+namespace headrace::cli {
+namespace {
+
+constexpr int kMaxInt = std::numeric_limits<int>::max();
+constexpr int kMaxTimeoutSeconds = 86400;
+constexpr int kMaxRepetitions = 10000;
+constexpr chat::Range kRopeScaleRange{1, 1024};
+
+// llama.cpp's short names of several letters, which CLI11 would read as runs of one-letter flags.
+constexpr std::array<std::pair<std::string_view, std::string_view>, 5> kShortNames{{
+    {"-np", "--parallel"},
+    {"-ub", "--ubatch-size"},
+    {"-to", "--timeout"},
+    {"-rea", "--reasoning"},
+    {"-sys", "--system"},
+}};
+
+// Decimal only, and all of the text: CLI11 would read 010 as 8, and let NaN through a range.
+template <class Number>
+Number parse_number(std::string_view flag, const std::string& text, Number least, Number most) {
+  Number value{};
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, value);
+  if (error != std::errc() || stop != end || !(value >= least && value <= most)) {
+    fail("{} must be {} from {} to {}, but is '{}'", flag,
+         std::is_integral_v<Number> ? "an integer" : "a number", least, most, text);
+  }
+  return value;
+}
+
+std::vector<std::string> split_commas(const std::string& text) {
+  std::vector<std::string> parts(1);
+  for (const char c : text) {
+    if (c == ',') {
+      parts.emplace_back();
+    } else {
+      parts.back() += c;
+    }
+  }
+  return parts;
+}
+
+// Declares a subcommand's flags. Each takes one value, and may be repeated: the last one wins,
+// except that lists grow.
+class Flags {
+ public:
+  using Setter = std::function<void(const std::string& flag, const std::string& value)>;
+
+  Flags(CLI::App& app, const std::string& name, const std::string& description)
+      : command_(app.add_subcommand(name, description)) {}
+
+  CLI::App& command() const { return *command_; }
+  void group(std::string name) { group_ = std::move(name); }
+
+  CLI::Option* add(const std::string& names, const std::string& type, std::string help,
+                   const Setter& set) {
+    const std::size_t start = names.find("--");
+    const std::string flag = names.substr(start, names.find(',', start) - start);
+    for (const auto& [short_name, long_name] : kShortNames) {
+      if (flag == long_name) help += fmt::format(" (also {})", short_name);
+    }
+    const auto set_each = [flag, set](const CLI::results_t& values) {
+      for (const std::string& value : values) set(flag, value);
+      return true;
+    };
+    return command_->add_option(names, CLI::callback_t(set_each), help)
+        ->type_name(type)
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+        ->group(group_);
+  }
+
+  template <class Target>
+  void text(const std::string& names, const std::string& type, Target& target,
+            const std::string& help) {
+    add(names, type, help, [&target](const auto&, const auto& value) { target = value; });
+  }
+
+  template <class Target, class Integer>
+  void integer(const std::string& names, Target& target, Integer least, Integer most,
+               const std::string& help) {
+    add(names, "N", help, [&target, least, most](const auto& flag, const auto& value) {
+      target = parse_number(flag, value, least, most);
+    });
+  }
+
+  template <class Real>
+  void real(const std::string& names, std::optional<Real>& target, chat::Range range,
+            const std::string& help) {
+    add(names, "X", help, [&target, range](const auto& flag, const auto& value) {
+      target = static_cast<Real>(parse_number(flag, value, range.least, range.most));
+    });
+  }
+
+  template <class Value>
+  void choice(const std::string& names, const std::vector<std::pair<std::string, Value>>& choices,
+              const std::string& help, const std::function<void(Value)>& set) {
+    std::string listed;
+    for (const auto& entry : choices) listed += (listed.empty() ? "" : "|") + entry.first;
+    add(names, listed, help, [choices, listed, set](const auto& flag, const auto& value) {
+      const auto found = std::find_if(choices.begin(), choices.end(),
+                                      [&](const auto& entry) { return entry.first == value; });
+      if (found == choices.end()) fail("{} must be one of {}, but is '{}'", flag, listed, value);
+      set(found->second);
+    });
+  }
+
+  CLI::Option* words(const std::string& names, const std::string& type,
+                     std::vector<std::string>& target, const std::string& help) {
+    return add(names, type + ",...", help, [&target](const auto& flag, const auto& value) {
+      for (std::string& word : split_commas(value)) {
+        if (word.empty()) fail("{} may not be empty", flag);
+        target.push_back(std::move(word));
+      }
+    });
+  }
+
+  // The first use replaces the default.
+  void counts(const std::string& names, std::vector<int>& target, const std::string& help) {
+    add(names, "N,...", help, [&target, used = false](const auto& flag, const auto& value) mutable {
+      if (!std::exchange(used, true)) target.clear();
+      for (const std::string& word : split_commas(value)) {
+        target.push_back(parse_number(flag, word, 0, kMaxInt));
+      }
+    });
+  }
+
+ private:
+  CLI::App* command_;
+  std::string group_ = "Options";
+};
+
+void add_common(Flags& flags, std::string& model) {
+  CLI::Option* first =
+      flags.command().add_option("MODEL", model, "A folder, a .gguf file or ORG/NAME[:QUANT]");
+  flags.add("-m,--model", "MODEL", "The model, if it is not given first",
+            [&model, first](const auto&, const auto& value) {
+              if (first->count() > 0) fail("the model is given twice: first, and with --model");
+              model = value;
+            });
+  flags.choice<log::Level>("--log-level",
+                           {{"debug", log::Level::debug},
+                            {"info", log::Level::info},
+                            {"warn", log::Level::warn},
+                            {"error", log::Level::error}},
+                           "The least that is logged (default: info)", log::set_level);
+}
+
+void add_hardware(Flags& flags, engine::Options& options) {
+  flags.group("Hardware");
+  flags.choice<bool>("--device", {{"auto", false}, {"cpu", false}, {"cuda", true}},
+                     "Where the model runs (default: auto)", [](bool cuda) {
+                       if (cuda) fail("--device cuda: this build has no CUDA backend");
+                     });
+  // llama-server's scripts say -1 for "automatic".
+  const auto automatic = [&](const std::string& names, int& target, int most,
+                             const std::string& help) {
+    flags.add(names, "N", help,
+              [&target, most, usual = target](const auto& flag, const auto& text) {
+                const int value = parse_number(flag, text, -1, most);
+                target = value > 0 ? value : usual;
+              });
+  };
+  automatic("-t,--threads", options.threads, engine::kMaxThreads,
+            "CPU threads (default: one for each core)");
+  automatic("-c,--ctx-size", options.context, kMaxInt,
+            "The window in tokens (default: the model's, or as much of it as fits)");
+  automatic("--parallel", options.parallel, engine::kMaxParallel,
+            fmt::format("Requests that run at once (default: {})", options.parallel));
+  flags.integer("--ubatch-size", options.chunk, 1, engine::kMaxChunk,
+                fmt::format("The most tokens in one step (default: {})", options.chunk));
+  flags.text("--isa", "NAME", options.instruction_set,
+             "avx512-vnni, avx512, avx2 or reference (default: the best that the CPU has)");
+}
+
+void add_sampling(Flags& flags, chat::SamplingOptions& options) {
+  using Long = std::numeric_limits<std::int64_t>;
+  flags.group("Sampling (a request beats a flag, and a flag beats the checkpoint)");
+  flags.integer("-n,--predict,--n-predict", options.max_tokens, -1, kMaxInt,
+                "The most tokens in a reply; -1 for as many as fit");
+  flags.real("--temp,--temperature", options.temperature, chat::kTemperatureRange, "0 is greedy");
+  flags.integer("--top-k", options.top_k, -1, kMaxInt, "Keep the N likeliest tokens; 0 is off");
+  flags.real("--top-p", options.top_p, chat::kProbabilityRange,
+             "Keep the likeliest tokens that add up to X; 1 is off");
+  flags.real("--min-p", options.min_p, chat::kProbabilityRange,
+             "Drop tokens below X times the likeliest; 0 is off");
+  flags.real("--xtc-probability", options.xtc_probability, chat::kProbabilityRange,
+             "How often to exclude the top choices; 0 is off");
+  flags.real("--xtc-threshold", options.xtc_threshold, chat::kProbabilityRange,
+             "The probability that makes a top choice");
+  flags.real("--presence-penalty", options.presence_penalty, chat::kAdditivePenaltyRange,
+             "Taken once from each token of the reply; 0 is off");
+  flags.real("--frequency-penalty", options.frequency_penalty, chat::kAdditivePenaltyRange,
+             "Taken for each time that a token is in the reply; 0 is off");
+  flags.real("--repeat-penalty,--repetition-penalty", options.repetition_penalty,
+             chat::kRepetitionPenaltyRange, "Scales tokens of the prompt and the reply; 1 is off");
+  flags.integer("--repeat-last-n", options.penalty_window, -1, kMaxInt,
+                "Penalties see this many last tokens; -1 for all");
+  flags.integer("-s,--seed", options.seed, Long::min(), Long::max(),
+                "-1 for a random one each time");
+}
+
+void add_loading(Flags& flags, chat::ModelOptions& options) {
+  using Scaling = checkpoint::Rope::Scaling;
+  add_hardware(flags, options.engine);
+  flags.group("Model");
+  flags.choice<std::optional<bool>>(
+      "--reasoning", {{"on", true}, {"off", false}, {"auto", std::nullopt}},
+      "Whether to think before answering; auto leaves it to the template",
+      [&options](std::optional<bool> thinking) { options.thinking = thinking; });
+  flags.text("--chat-template-file", "FILE", options.template_file,
+             "A Jinja template to use instead of the model's");
+  flags.choice<Scaling>(
+      "--rope-scaling",
+      {{"yarn", Scaling::yarn}, {"linear", Scaling::linear}, {"none", Scaling::none}},
+      "How to stretch positions (default: as the model says)",
+      [&options](Scaling scaling) { options.rope.scaling = scaling; });
+  flags.real("--rope-scale", options.rope.factor, kRopeScaleRange,
+             "How many times longer the window becomes");
+  flags.integer("--yarn-orig-ctx", options.rope.original_context, 1, kMaxInt,
+                "The window that the model was trained on");
+  add_sampling(flags, options.sampling);
+}
+
+// Makes the subcommand call `run` once the command line is parsed.
+template <class Options>
+void on_parsed(const Flags& flags, const Options& options, int (*run)(const Options&),
+               int& status) {
+  flags.command().callback([&options, run, &status] {
+    if (options.model.empty()) fail("name a model: a folder, a .gguf file or ORG/NAME[:QUANT]");
+    status = run(options);
+  });
+}
+
+Flags serve_flags(CLI::App& app, ServeOptions& options) {
+  Flags flags(app, "serve", "Serve a model through the OpenAI API");
+  add_common(flags, options.model);
+  flags.group("Listener");
+  flags.text("--host", "ADDRESS", options.host,
+             fmt::format("0.0.0.0 is every interface (default: {})", options.host));
+  flags.integer("--port", options.port, 0, 65535,
+                fmt::format("0 picks a free one (default: {})", options.port));
+  flags.words("--api-key", "KEY", options.api_keys, "Keys, one of which a request must carry")
+      ->envname("HEADRACE_API_KEY");
+  flags.words("-a,--alias", "NAME", options.aliases, "The model's names in the API");
+  flags.integer("--timeout", options.timeout_seconds, 1, kMaxTimeoutSeconds,
+                fmt::format("Seconds to wait for a silent client, or for a drain (default: {})",
+                            options.timeout_seconds));
+  add_loading(flags, options.loading);
+  return flags;
+}
+
+Flags chat_flags(CLI::App& app, ChatOptions& options) {
+  Flags flags(app, "chat", "Chat in the terminal, or answer once");
+  add_common(flags, options.model);
+  flags.text("-p,--prompt", "TEXT", options.prompt, "Answer this and exit");
+  flags.text("--system,--system-prompt", "TEXT", options.system, "The system message");
+  options.loading.engine.parallel = 1;
+  add_loading(flags, options.loading);
+  return flags;
+}
+
+Flags pull_flags(CLI::App& app, PullOptions& options) {
+  Flags flags(app, "pull", "Download a model into the Hugging Face cache");
+  add_common(flags, options.model);
+  return flags;
+}
+
+Flags bench_flags(CLI::App& app, BenchOptions& options) {
+  using Output = BenchOptions::Output;
+  Flags flags(app, "bench", "Measure prefill and decode, as llama-bench does");
+  add_common(flags, options.model);
+  flags.counts("-p,--n-prompt", options.prompt_tokens, "Tokens to prefill (default: 512)");
+  flags.counts("-n,--n-gen", options.generated_tokens, "Tokens to decode (default: 128)");
+  flags.counts("-d,--n-depth", options.depths, "Tokens already in the window (default: 0)");
+  flags.integer("-r,--repetitions", options.repetitions, 1, kMaxRepetitions,
+                "Runs of each test (default: 5)");
+  flags.choice<Output>("-o,--output", {{"md", Output::markdown}, {"json", Output::json}},
+                       "The report's format (default: md)",
+                       [&options](Output output) { options.output = output; });
+  add_hardware(flags, options.engine);
+  return flags;
+}
+
+// Respells flags as CLI11 knows them. Every flag but --help takes a value, which is left alone.
+std::vector<std::string> respell(std::span<char*> given) {
+  std::vector<std::string> arguments;
+  bool is_value = false;
+  for (std::string argument : given) {
+    if (!std::exchange(is_value, false) && argument.starts_with('-')) {
+      for (const auto& [short_name, long_name] : kShortNames) {
+        if (argument == short_name) argument = long_name;
+      }
+      const bool is_long = argument.starts_with("--");
+      const auto name_end = std::find(argument.begin(), argument.end(), '=');
+      if (is_long) std::replace(argument.begin(), name_end, '_', '-');
+      // Or llama-server's -ctk would be read as -c with the value "tk".
+      if (!is_long && argument.size() > 2 && std::isalpha(argument[2] & 0x7f) != 0) {
+        fail("unknown flag {}; see headrace --help", argument);
+      }
+      is_value = is_long ? name_end == argument.end() : argument.size() == 2;
+    }
+    arguments.push_back(std::move(argument));
+  }
+  std::reverse(arguments.begin(), arguments.end());  // CLI11 takes them from the back.
+  return arguments;
+}
+
+int run(std::span<char*> given) {
+  CLI::App app("An inference server for Qwen3.5 and 3.6 models", "headrace");
+  app.set_version_flag("--version", "headrace " HEADRACE_VERSION);
+  app.require_subcommand(0, 1);
+
+  int status = 0;
+  ServeOptions serve;
+  ChatOptions chat;
+  PullOptions pull;
+  BenchOptions bench;
+  on_parsed(serve_flags(app, serve), serve, run_serve, status);
+  on_parsed(chat_flags(app, chat), chat, run_chat, status);
+  on_parsed(pull_flags(app, pull), pull, run_pull, status);
+  on_parsed(bench_flags(app, bench), bench, run_bench, status);
+
+  try {
+    app.parse(respell(given));
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    fail("{}; see headrace --help", error.what());
+  }
+  if (app.get_subcommands().empty()) {
+    fail("name a command: serve, chat, pull or bench; see headrace --help");
+  }
+  return status;
+}
+
+}  // namespace
+}  // namespace headrace::cli
+
+int main(int argc, char** argv) {
+  try {
+    return headrace::cli::run(std::span(argv, argc).subspan(argc > 0 ? 1 : 0));
+  } catch (const std::bad_alloc&) {
+    headrace::log::error("out of memory");
+  } catch (const std::exception& error) {
+    headrace::log::error("{}", error.what());
+  }
+  return 1;
+}

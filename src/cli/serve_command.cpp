@@ -1,0 +1,62 @@
+#include <semaphore.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <chrono>
+#include <csignal>
+#include <cstdint>
+#include <optional>
+
+#include "base/log.h"
+#include "chat/model.h"
+#include "cli/commands.h"
+#include "hub/hub.h"
+#include "server/api.h"
+#include "server/http.h"
+
+namespace headrace::cli {
+namespace {
+
+enum class Phase : std::uint8_t { loading, serving, draining };
+
+std::atomic<Phase> phase = Phase::loading;
+sem_t stop_requested;
+
+void on_stop_signal(int number) {
+  const Phase was = phase.exchange(Phase::draining);
+  if (was == Phase::loading) _exit(0);  // There is nothing to drain.
+  if (was == Phase::draining) _exit(128 + number);
+  sem_post(&stop_requested);
+}
+
+}  // namespace
+
+int run_serve(const ServeOptions& options) {
+  sem_init(&stop_requested, 0, 0);
+  std::signal(SIGINT, on_stop_signal);
+  std::signal(SIGTERM, on_stop_signal);
+  std::signal(SIGPIPE, SIG_IGN);  // The log's reader may go away.
+
+  std::optional<chat::Model> model;  // Declared first, to outlive the requests.
+  server::Api api(options.api_keys, options.aliases);
+  server::HttpServer http({.host = options.host,
+                           .port = options.port,
+                           .timeout = std::chrono::seconds(options.timeout_seconds)},
+                          api);
+  log::info("listening on {}", http.url());
+  if (!http.on_loopback() && options.api_keys.empty()) {
+    log::warn("anyone who can reach {} can use the model; --api-key restricts it", http.url());
+  }
+
+  model.emplace(hub::resolve_model(options.model), options.loading);
+  phase = Phase::serving;
+  api.serve(*model);
+  log::info("ready: the OpenAI API is at {}/v1", http.url());
+
+  while (sem_wait(&stop_requested) != 0) continue;  // A signal interrupts the wait.
+  log::info("finishing open requests; a second signal ends at once");
+  http.drain();
+  return 0;
+}
+
+}  // namespace headrace::cli
