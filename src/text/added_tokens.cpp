@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <span>
+#include <tuple>
 
 #include "text/unicode.h"
 #include "text/utf8.h"
@@ -79,7 +80,8 @@ AddedTokenMatcher::AddedTokenMatcher(const std::vector<AddedToken>& tokens, bool
     tokens_.push_back(token);
     starts_a_token_[static_cast<unsigned char>(token.spelling[0])] = true;
   }
-  std::ranges::stable_sort(tokens_, {}, &AddedToken::spelling);
+  std::ranges::sort(tokens_, {},
+                    [](const AddedToken& token) { return std::tie(token.spelling, token.id); });
   const auto repeats = std::ranges::unique(tokens_, {}, &AddedToken::spelling);
   tokens_.erase(repeats.begin(), repeats.end());
 }

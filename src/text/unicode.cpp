@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 #include <cassert>
+#include <map>
+#include <span>
 #include <vector>
 
 #include "text/utf8.h"
@@ -41,13 +43,13 @@ void append_decomposed(char32_t code_point, std::vector<CodePoint>& out) {
 // utf8proc's own ordering is a bubble sort, which takes minutes on a megabyte of marks.
 void order_marks(std::vector<CodePoint>& text) {
   const auto is_mark = [](CodePoint code_point) { return combining_class(code_point) != 0; };
-  const auto by_class = [](CodePoint a, CodePoint b) {
-    return combining_class(a) < combining_class(b);
-  };
   for (auto end = text.begin(); end != text.end();) {
-    const auto begin = std::find_if(end, text.end(), is_mark);
-    end = std::find_if_not(begin, text.end(), is_mark);
-    if (!std::is_sorted(begin, end, by_class)) std::stable_sort(begin, end, by_class);
+    auto mark = std::find_if(end, text.end(), is_mark);
+    end = std::find_if_not(mark, text.end(), is_mark);
+    if (std::ranges::is_sorted(mark, end, {}, combining_class)) continue;
+    std::map<int, std::vector<CodePoint>> by_class;
+    for (const CodePoint one : std::span(mark, end)) by_class[combining_class(one)].push_back(one);
+    for (const auto& [_, marks] : by_class) mark = std::ranges::copy(marks, mark).out;
   }
 }
 

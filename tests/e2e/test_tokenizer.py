@@ -17,11 +17,14 @@ from transformers.models.qwen3_5.tokenization_qwen3_5 import PRETOKENIZE_REGEX a
 
 LLAMA3 = QWEN2.replace(r"|\p{N}|", r"|\p{N}{1,3}|")
 
+WORDS = r"""
+the The tokenizer isn't WE'LL they'Re it’s 'ſ naïve Straße İstanbul ǅ
+Привет мир αλφα 你好 世界 こんにちは がぎ 한국어 مرحبًا שָׁלוֹם नमस्ते क़ สวัสดี Tiếng
+0 7 42 2024 3.14159 ١٢٣ ½ Ⅷ ² . , ... !? -> == {} () _ # $ \ 👋 👩‍💻 🇳🇴 ❤️
+<|endoftext|> <|im_end|> <|im_ <think> </think> <think>> [L] [R] word <late>
+"""
 FRAGMENTS = [
-    *"the The tokenizer isn't WE'LL they'Re it’s 'ſ naïve Straße İstanbul ǅ".split(),
-    *"Привет мир αλφα 你好 世界 こんにちは がぎ 한국어 مرحبًا שָׁלוֹם नमस्ते क़ สวัสดี Tiếng".split(),
-    *"0 7 42 2024 3.14159 ١٢٣ ½ Ⅷ ² . , ... !? -> == {} () _ # $ \\ 👋 👩‍💻 🇳🇴 ❤️".split(),
-    *"<|endoftext|> <|im_end|> <|im_ <think> </think> <think>> [L] [R] word <late>".split(),
+    *WORDS.split(),
     *[" "] * 12,
     *["  ", "    ", "\t", "\n", "\n\n", "\r\n", " \n", "\x0b", "\x1c", "\x85", "\xa0", "\x00"],
     *["\u180e", "\u200b", "\u2028", "\u3000", "\ufeff", "\ufffd", "\u212b", "\u0344"],
