@@ -1,6 +1,7 @@
 #include "checkpoint/gguf_config.h"
 
 #include <algorithm>
+#include <limits>
 #include <string>
 
 #include "base/error.h"
@@ -148,11 +149,15 @@ Rope read_rope(const Metadata& settings, const Family& family, int head_size, in
   return rope;
 }
 
-// The embedding may be padded past the last token. If it is absent, binding it will say so.
+// A row for each token, and any more that the embedding is padded with.
 int read_vocabulary(const Gguf& gguf) {
+  std::uint64_t rows = gguf.metadata.count_strings("tokenizer.ggml.tokens");
+  if (rows == 0) gguf.metadata.reject("tokenizer.ggml.tokens", "a list of strings");
   const StoredTensor* embedding = first_under(gguf, "token_embd.weight");
-  if (embedding == nullptr || embedding->shape.size() != 2) return 1;
-  return static_cast<int>(std::min<std::uint64_t>(embedding->shape[0], INT32_MAX));
+  if (embedding != nullptr && embedding->shape.size() == 2) {
+    rows = std::max(rows, embedding->shape[0]);
+  }
+  return static_cast<int>(std::min<std::uint64_t>(rows, std::numeric_limits<int>::max()));
 }
 
 }  // namespace

@@ -155,6 +155,11 @@ bool Metadata::is_nested(std::string_view key) const {
   return std::get_if<Nested>(lookup(key)) != nullptr;
 }
 
+std::size_t Metadata::count_strings(std::string_view key) const {
+  const auto* strings = std::get_if<std::vector<std::string>>(lookup(key));
+  return strings == nullptr ? 0 : strings->size();
+}
+
 template <class T>
 std::optional<T> Metadata::find(std::string_view key) const {
   const Value* value = lookup(key);

@@ -40,6 +40,9 @@ class Metadata {
   bool is_null(std::string_view key) const;
   bool is_nested(std::string_view key) const;
 
+  // The length of a list of strings, without copying it; 0 for anything else.
+  std::size_t count_strings(std::string_view key) const;
+
   template <class T>
   std::optional<T> find(std::string_view key) const;
 

@@ -77,10 +77,23 @@ const StoredTensor* TensorTable::find(const std::string& key) const {
   return found == index_.end() ? nullptr : &entries_[found->second].tensor;
 }
 
+// An absent tensor would have had the prefix of those that start like it.
+std::string TensorTable::likely_name(const std::string& key) const {
+  const std::string start = key.substr(0, key.find('.') + 1);
+  for (const Entry& entry : entries_) {
+    const std::size_t found = entry.tensor.name.find("." + start);
+    if (found != std::string::npos && index_.contains(entry.tensor.name.substr(found + 1))) {
+      return entry.tensor.name.substr(0, found + 1) + key;
+    }
+  }
+  return key;
+}
+
 const StoredTensor& TensorTable::take(const std::string& key, const Shape& expected) {
   const auto found = index_.find(key);
   if (found == index_.end()) {
-    fail("{}: tensor {} is missing; expected it with shape {}", source_, key, to_string(expected));
+    fail("{}: tensor {} is missing; expected it with shape {}", source_, likely_name(key),
+         to_string(expected));
   }
   Entry& entry = entries_[found->second];
   entry.taken = true;

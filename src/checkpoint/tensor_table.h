@@ -45,6 +45,7 @@ class TensorTable {
     bool taken = false;
   };
 
+  std::string likely_name(const std::string& key) const;
   const StoredTensor& take(const std::string& key, const Shape& expected);
   const quant::Codec& codec_of(const StoredTensor& tensor) const;
   Matrix mlx_matrix(const std::string& module, const StoredTensor& codes, const Shape& expected);
