@@ -29,7 +29,7 @@ std::uint64_t eight_codes(const std::byte* run, int index) {
 
 template <int kBits>
 void unpack(const std::byte* __restrict stream, std::size_t count, std::uint8_t* __restrict codes) {
-  if constexpr (8 % kBits == 0) {
+  if constexpr (kBits == 4 || kBits == 8) {
     constexpr std::size_t kPerByte = 8 / kBits;
     for (std::size_t i = 0; i < count / kPerByte; ++i) {
       const auto byte = std::to_integer<std::uint8_t>(stream[i]);
