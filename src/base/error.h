@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <stdexcept>
+#include <string_view>
 #include <utility>
 
 namespace headrace {
@@ -17,6 +18,12 @@ class Error : public std::runtime_error {
 template <class... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) {
   throw Error(fmt::format(format, std::forward<Args>(args)...));
+}
+
+inline int in_range(std::string_view what, int value, int least, int most) {
+  if (value < least || value > most)
+    fail("{} must be from {} to {}, not {}", what, least, most, value);
+  return value;
 }
 
 }  // namespace headrace

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <limits>
 #include <memory>
@@ -61,6 +62,16 @@ class Listener {
 
   // Exactly once, last.
   virtual void on_finish(const Outcome& outcome) = 0;
+};
+
+// Cancels a request from any thread. It ends within one step, and its listener still hears how.
+class Ticket {
+ public:
+  void cancel() const { cancelled_->store(true); }
+  bool cancelled() const { return cancelled_->load(); }
+
+ private:
+  std::shared_ptr<std::atomic<bool>> cancelled_ = std::make_shared<std::atomic<bool>>(false);
 };
 
 }  // namespace headrace::engine

@@ -1,0 +1,31 @@
+headrace_layer(backend
+  SOURCES
+    cpu/attention.cpp
+    cpu/bandwidth.cpp
+    cpu/cpu_backend.cpp
+    cpu/delta_net.cpp
+    cpu/experts.cpp
+    cpu/kernels.cpp
+    cpu/kv_cache.cpp
+    cpu/packing.cpp
+    cpu/products.cpp
+    cpu/recurrent_state.cpp
+    cpu/sampler.cpp
+    cpu/weight_store.cpp
+  USES base quant checkpoint)
+
+# Only these files are built for more than the baseline CPU. g++ would regroup the integer sums of a
+# tile into trees, which need more registers than there are.
+function(add_instruction_set name)
+  target_sources(headrace_backend PRIVATE cpu/isa/${name}.cpp)
+  set_source_files_properties(cpu/isa/${name}.cpp PROPERTIES COMPILE_OPTIONS "${ARGN}")
+endfunction()
+
+add_instruction_set(reference)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(avx2 -mavx2 -mfma -mf16c)
+  set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  add_instruction_set(avx2 ${avx2})
+  add_instruction_set(avx512 ${avx512})
+  add_instruction_set(avx512_vnni ${avx512} -mavx512vnni)
+endif()

@@ -1,0 +1,136 @@
+// What a device must do to run the model: hold its weights and state, and run a few fused steps.
+// docs/exactness.md gives the arithmetic of each.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "backend/step.h"
+#include "checkpoint/architecture.h"
+#include "quant/encoded_matrix.h"
+
+namespace headrace::backend {
+
+// Handles to what the backend owns.
+enum class MatrixId : int {};
+enum class VectorId : int {};
+enum class BufferId : int {};  // Floats for each row of the step.
+
+// Bounds that a backend sizes its memory by, once.
+struct Capacity {
+  int rows = 0;            // In a step.
+  int logit_rows = 0;      // In a step.
+  int sequences = 0;       // Slots of recurrent state.
+  int tentative_rows = 0;  // Of one sequence, in a step.
+};
+
+// In bytes.
+struct Footprint {
+  std::uint64_t weights = 0;
+  std::uint64_t state = 0;    // Of one sequence.
+  std::uint64_t kv_page = 0;  // Over all layers.
+};
+
+struct Linear {
+  MatrixId weight{};
+  std::optional<VectorId> bias;
+};
+
+struct Projection {
+  Linear linear;
+  BufferId out{};
+};
+
+struct Swiglu {
+  Linear gate, up, down;
+};
+
+// Pair i of a head turns by position[axes[i]] * frequencies[i], and is multiplied by the gain.
+struct Rotary {
+  std::vector<float> frequencies;
+  std::vector<std::uint8_t> axes;
+  float gain = 1;
+  bool adjacent_pairs = false;
+};
+
+struct AttentionParams {
+  int kv_layer = 0;  // Counted among the attention layers.
+  std::optional<VectorId> query_norm, key_norm;
+};
+
+struct DeltaParams {
+  int state_layer = 0;  // Counted among the delta layers.
+  VectorId conv{};      // [conv_width, channels]
+  VectorId decay{};
+  VectorId dt_bias{};
+  VectorId norm{};
+};
+
+struct AttentionInputs {
+  BufferId query{}, key{}, value{};
+};
+
+struct DeltaInputs {
+  BufferId qkv{}, z{}, a{}, b{};
+};
+
+// One thread drives a backend.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual std::string name() const = 0;
+
+  // Set-up. Everything is declared first, so that the footprint is known before the weights are
+  // allocated.
+  virtual MatrixId add_matrix(const quant::EncodedMatrix& matrix) = 0;
+  virtual VectorId add_vector(std::span<const float> values) = 0;
+  virtual BufferId add_buffer(int width) = 0;
+  virtual Footprint footprint() const = 0;
+  using Progress = std::function<void(std::uint64_t stored_bytes_read)>;
+  virtual void load(int kv_pages, const Progress& progress) = 0;
+
+  // How fast the loaded weights can be read at best, in bytes a second, which bounds decoding.
+  virtual double measure_bandwidth() = 0;
+
+  // Recurrent state, between steps. A saved state is a plain value that any slot can take up.
+  virtual void reset_state(StateId state) = 0;
+  virtual std::vector<std::byte> save_state(StateId state) const = 0;
+  virtual void restore_state(StateId state, std::span<const std::byte> saved) = 0;
+  // Keeps the first `count` tentative rows of the sequence's last step. The rest never happened.
+  virtual void accept(StateId state, int count) = 0;
+
+  // A step. The calls between begin and finish may only queue their work. N is the RMS norm.
+  virtual void begin(const Step& step) = 0;
+  virtual void embed(MatrixId table, BufferId out) = 0;
+  // out = W N(x) + bias, for each projection.
+  virtual void project(VectorId norm, BufferId x, std::span<const Projection> projections) = 0;
+  // x += W in + bias.
+  virtual void project_back(BufferId in, const Linear& linear, BufferId x) = 0;
+  // Norms and rotates queries and keys, caches keys and values, attends, and applies the gate.
+  virtual void attend(const AttentionParams& params, const Rotary& rotary,
+                      const AttentionInputs& in, BufferId out) = 0;
+  // The convolution, the gated delta rule and its gated norm.
+  virtual void delta_rule(const DeltaParams& params, const DeltaInputs& in, BufferId out) = 0;
+  // x += swiglu(N(x)).
+  virtual void feed_forward(VectorId norm, const Swiglu& weights, BufferId x) = 0;
+  // Picks and weighs each row's experts from N(x).
+  virtual void route(VectorId norm, BufferId x, MatrixId router, MatrixId shared_gate) = 0;
+  // x += the weighted outputs of the experts that route() picked. The shared expert is the last.
+  virtual void run_experts(std::span<const Swiglu> experts, BufferId x) = 0;
+  // Drops the rows that want neither logits nor their hidden state. No mixer may follow.
+  virtual void keep_output_rows(BufferId x) = 0;
+  // The final norm and the logits.
+  virtual void head(VectorId norm, BufferId x, MatrixId weights) = 0;
+  virtual void sample() = 0;
+  // Waits for the step.
+  virtual StepResult finish() = 0;
+};
+
+}  // namespace headrace::backend

@@ -1,0 +1,196 @@
+#include "backend/cpu/attention.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "base/portable_math.h"
+
+namespace headrace::backend::cpu {
+namespace {
+
+// Enough to pay for reading a page, and a multiple of every tile's height.
+constexpr int kTaskQueries = 48;
+constexpr int kWaveTasksPerThread = 24;
+
+int page_index_of(const Row& row) { return row.cache_index / kPageTokens; }
+
+int visible_tokens(const Row& row, int page_index) {
+  return std::min(kPageTokens, row.cache_index + 1 - page_index * kPageTokens);
+}
+
+float score_scale(const checkpoint::AttentionShape& shape) {
+  return 1 / std::sqrt(static_cast<float>(shape.head_size));
+}
+
+void find_turns(const Rotary& rotary, const Row& row, const Buffer& turns) {
+  for (std::size_t i = 0; i < rotary.frequencies.size(); ++i) {
+    const auto turn =
+        portable::sincos(row.position[rotary.axes[i]] * double{rotary.frequencies[i]});
+    turns[0][i] = static_cast<float>(turn.cosine * rotary.gain);
+    turns[1][i] = static_cast<float>(turn.sine * rotary.gain);
+  }
+}
+
+void rotate(const Rotary& rotary, const Buffer& turns, float* head) {
+  const std::size_t pairs = rotary.frequencies.size();
+  const std::size_t step = rotary.adjacent_pairs ? 2 : 1;
+  float* partner = head + (rotary.adjacent_pairs ? 1 : pairs);
+  const float* cosines = turns[0];
+  const float* sines = turns[1];
+  for (std::size_t i = 0; i < pairs; ++i) {
+    const float a = head[i * step];
+    const float b = partner[i * step];
+    head[i * step] = a * cosines[i] - b * sines[i];
+    partner[i * step] = b * cosines[i] + a * sines[i];
+  }
+}
+
+}  // namespace
+
+Attention::Attention(const Context& context)
+    : context_(context),
+      shape_(context.architecture.attention),
+      cache_(context),
+      multiply_(context.kernels.find_multiply(KvCache::kEncoding)),
+      group_(shape_.query_heads / shape_.kv_heads),
+      task_rows_(std::max(1, kTaskQueries / group_)),
+      most_partials_(task_rows_ * group_ * kWaveTasksPerThread * context.pool.size()),
+      partials_(most_partials_, shape_.head_size),
+      partial_softmax_(most_partials_),
+      merged_softmax_(context.capacity.rows * shape_.query_heads) {
+  wave_.reserve(most_partials_);
+  merges_.reserve(most_partials_ + 1);
+  const int queries = task_rows_ * group_;
+  for (int thread = 0; thread < context.pool.size(); ++thread) {
+    scratch_.push_back({Buffer(queries, kPageTokens), Buffer(2, shape_.head_size),
+                        std::vector<const void*>(queries), std::vector<float*>(queries)});
+  }
+}
+
+void Attention::run(const Batch& batch, const AttentionParams& params, const Rotary& rotary,
+                    const Buffers& buffers) {
+  context_.for_rows(static_cast<int>(batch.rows.size()), [&](int index, int thread) {
+    const auto segment = std::ranges::find_if(
+        batch.segments, [&](const Segment& s) { return index < s.first + s.count; });
+    prepare(batch.rows[index], index, segment->sequence, params, rotary, buffers, thread);
+  });
+
+  int partials = 0;
+  for (const Segment& segment : batch.segments) {
+    const int end = segment.first + segment.count;
+    for (int row = segment.first, rows = 0; row < end; row += rows) {
+      // A task's rows end in the same page, so each of them sees some of every page.
+      const int page_room = kPageTokens - batch.rows[row].cache_index % kPageTokens;
+      rows = std::min({task_rows_, end - row, page_room});
+      for (int head = 0; head < shape_.kv_heads; ++head) {
+        for (int page = 0; page <= page_index_of(batch.rows[row]); ++page) {
+          if (partials + rows * group_ > most_partials_) {
+            run_wave(batch, buffers);
+            partials = 0;
+          }
+          const KvCache::Place place{segment.sequence.pages[page], params.kv_layer, head};
+          wave_.push_back({place, page, row, rows, partials});
+          partials += rows * group_;
+        }
+      }
+    }
+  }
+  run_wave(batch, buffers);
+}
+
+void Attention::prepare(const Row& row, int index, const Sequence& sequence,
+                        const AttentionParams& params, const Rotary& rotary, const Buffers& buffers,
+                        int thread) const {
+  const Buffer& turns = scratch_[thread].turns;
+  find_turns(rotary, row, turns);
+  const int size = shape_.head_size;
+  const auto norm_and_rotate = [&](float* head, const float* gain) {
+    if (gain != nullptr) context_.normalise(head, gain, size, head);
+    rotate(rotary, turns, head);
+  };
+  for (int head = 0; head < shape_.query_heads; ++head) {
+    norm_and_rotate(query_at(buffers, index, head), context_.weights[params.query_norm]);
+  }
+  for (int head = 0; head < shape_.kv_heads; ++head) {
+    float* key = buffers.key[index] + head * size;
+    norm_and_rotate(key, context_.weights[params.key_norm]);
+    cache_.store({sequence.pages[page_index_of(row)], params.kv_layer, head},
+                 row.cache_index % kPageTokens, key, buffers.value[index] + head * size);
+  }
+}
+
+void Attention::run_wave(const Batch& batch, const Buffers& buffers) {
+  const int tasks = static_cast<int>(wave_.size());
+  context_.pool.run(
+      tasks, [&](int task, int thread) { attend_to_page(batch, wave_[task], buffers, thread); });
+
+  merges_.clear();
+  for (int task = 0; task < tasks; ++task) {
+    if (task == 0 || wave_[task].page_index == 0) merges_.push_back(task);
+  }
+  merges_.push_back(tasks);
+  context_.pool.run(static_cast<int>(merges_.size()) - 1, [&](int run, int /*thread*/) {
+    for (int task = merges_[run]; task < merges_[run + 1]; ++task)
+      merge(batch, wave_[task], buffers);
+  });
+  wave_.clear();
+}
+
+void Attention::attend_to_page(const Batch& batch, const Task& task, const Buffers& buffers,
+                               int thread) {
+  Scratch& scratch = scratch_[thread];
+  const int queries = task.rows * group_;
+  const int tokens = visible_tokens(batch.rows[task.first_row + task.rows - 1], task.page_index);
+  for (int query = 0; query < queries; ++query) {
+    scratch.inputs[query] =
+        query_at(buffers, task.first_row + query / group_, head_of(task, query));
+    scratch.outputs[query] = scratch.scores[query];
+  }
+  multiply_(
+      {cache_.keys(task.place, tokens), queries, scratch.inputs.data(), scratch.outputs.data()});
+
+  for (int query = 0; query < queries; ++query) {
+    float* scores = scratch.scores[query];
+    const int visible =
+        visible_tokens(batch.rows[task.first_row + query / group_], task.page_index);
+    const float top = context_.kernels.maximum(scores, visible);
+    const float total = context_.kernels.exponentiate(scores, top, score_scale(shape_), visible);
+    // Later rows' values are finite, so weights of zero leave the sum exactly as it was.
+    std::fill(scores + visible, scores + tokens, 0.0F);
+    partial_softmax_[task.first_partial + query] = {top, total};
+    scratch.inputs[query] = scores;
+    scratch.outputs[query] = partials_[task.first_partial + query];
+  }
+  multiply_(
+      {cache_.values(task.place, tokens), queries, scratch.inputs.data(), scratch.outputs.data()});
+}
+
+void Attention::merge(const Batch& batch, const Task& task, const Buffers& buffers) {
+  const Kernels& kernels = context_.kernels;
+  const int size = shape_.head_size;
+  const bool last_page = task.page_index == page_index_of(batch.rows[task.first_row]);
+  for (int query = 0; query < task.rows * group_; ++query) {
+    const int row = task.first_row + query / group_;
+    const int head = head_of(task, query);
+    float* out = buffers.out[row] + head * size;
+    const float* partial = partials_[task.first_partial + query];
+    const Softmax& page = partial_softmax_[task.first_partial + query];
+    Softmax& merged = merged_softmax_[row * shape_.query_heads + head];
+    if (task.page_index == 0) {
+      merged = page;
+      std::copy_n(partial, size, out);
+    } else {
+      std::array<float, kLanes> shares{merged.top, page.top};
+      merged.top = std::max(merged.top, page.top);
+      kernels.exponentiate(shares.data(), merged.top, score_scale(shape_), kLanes);
+      merged.total = merged.total * shares[0] + page.total * shares[1];
+      kernels.blend(out, shares[0], partial, shares[1], size);
+    }
+    if (!last_page) continue;
+    kernels.scale(out, 1 / merged.total, nullptr, size, out);
+    if (shape_.gated) kernels.sigmoid_gate(out, query_at(buffers, row, head) + size, size, out);
+  }
+}
+
+}  // namespace headrace::backend::cpu

@@ -1,0 +1,247 @@
+#include "backend/cpu/cpu_backend.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cassert>
+#include <utility>
+
+#include "backend/cpu/attention.h"
+#include "backend/cpu/bandwidth.h"
+#include "backend/cpu/delta_net.h"
+#include "backend/cpu/experts.h"
+#include "backend/cpu/packing.h"
+#include "backend/cpu/products.h"
+#include "backend/cpu/sampler.h"
+
+namespace headrace::backend::cpu {
+namespace {
+
+int widest_operand(const checkpoint::Architecture& architecture) {
+  const checkpoint::AttentionShape& attention = architecture.attention;
+  return std::max({architecture.hidden, attention.query_heads * attention.head_size,
+                   architecture.delta.values()});
+}
+
+// Each call does its work before it returns, which the interface allows.
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend(checkpoint::Architecture architecture, const Capacity& capacity,
+             const Kernels& kernels, int threads)
+      : architecture_(std::move(architecture)),
+        pool_(threads),
+        weights_(kernels),
+        context_{architecture_, capacity, kernels, pool_, weights_},
+        products_(context_),
+        attention_(context_),
+        delta_net_(context_),
+        experts_(context_, products_),
+        samplers_(threads, Sampler(kernels)),
+        normed_(capacity.rows, architecture_.hidden),
+        blocks_(capacity.rows, widest_operand(architecture_)),
+        router_logits_(capacity.rows, architecture_.experts),
+        shared_logits_(capacity.rows, 1),
+        logits_(capacity.logit_rows, architecture_.vocabulary) {}
+
+  std::string name() const override {
+    return fmt::format("cpu ({}, {} thread{})", context_.kernels.name, pool_.size(),
+                       pool_.size() == 1 ? "" : "s");
+  }
+
+  MatrixId add_matrix(const quant::EncodedMatrix& matrix) override { return weights_.add(matrix); }
+  VectorId add_vector(std::span<const float> values) override { return weights_.add(values); }
+
+  BufferId add_buffer(int width) override {
+    buffers_.emplace_back(context_.capacity.rows, width);
+    return static_cast<BufferId>(buffers_.size() - 1);
+  }
+
+  Footprint footprint() const override {
+    return {.weights = weights_.bytes(),
+            .state = delta_net_.state(StateId{}).bytes(),
+            .kv_page = attention_.cache().page_bytes()};
+  }
+
+  void load(int kv_pages, const Progress& progress) override {
+    attention_.cache().allocate(kv_pages);
+    weights_.load(pool_, progress);
+  }
+
+  double measure_bandwidth() override { return read_bandwidth(weights_.memory(), pool_); }
+
+  void reset_state(StateId state) override { delta_net_.state(state).reset(); }
+  std::vector<std::byte> save_state(StateId state) const override {
+    return delta_net_.state(state).save();
+  }
+  void restore_state(StateId state, std::span<const std::byte> saved) override {
+    delta_net_.state(state).restore(saved);
+  }
+  void accept(StateId state, int count) override { delta_net_.state(state).accept(count); }
+
+  void begin(const Step& step) override {
+    assert(std::ssize(step.rows) <= context_.capacity.rows);
+    assert(std::ssize(step.samples) <= context_.capacity.logit_rows);
+    step_ = step;
+    segments_.clear();
+    live_rows_.clear();
+    for (int index = 0; const Row& row : step.rows) {
+      if (index == 0 || row.sequence != live_rows_.back()->sequence) {
+        segments_.push_back({.sequence = step.sequences[row.sequence], .first = index});
+      }
+      Segment& segment = segments_.back();
+      assert(row.cache_index == step.rows[segment.first].cache_index + segment.count);
+      assert(row.tentative ? segment.tentative < context_.capacity.tentative_rows
+                           : segment.tentative == 0);
+      ++segment.count;
+      segment.tentative += row.tentative ? 1 : 0;
+      live_rows_.push_back(&row);
+      ++index;
+    }
+  }
+
+  void embed(MatrixId table, BufferId out) override {
+    context_.for_rows(rows(), [&](int index, int /*thread*/) {
+      const Row& row = step_.rows[index];
+      if (row.embedding.empty()) {
+        unpack_row(weights_[table].panels, row.token, buffer(out)[index]);
+      } else {
+        assert(std::ssize(row.embedding) == buffer(out).width());
+        std::ranges::copy(row.embedding, buffer(out)[index]);
+      }
+    });
+  }
+
+  void project(VectorId norm, BufferId x, std::span<const Projection> projections) override {
+    outputs_.clear();
+    for (const auto& [linear, out] : projections) outputs_.push_back({linear, &buffer(out)});
+    products_.multiply(normalise(norm, x), rows(), outputs_);
+  }
+
+  void project_back(BufferId in, const Linear& linear, BufferId x) override {
+    if (weights_[linear.weight].quantised()) {
+      context_.for_rows(rows(), [&](int row, int /*thread*/) { quantise(buffer(in), row); });
+    }
+    products_.multiply_add({buffer(in), blocks_}, rows(), linear, buffer(x));
+  }
+
+  void attend(const AttentionParams& params, const Rotary& rotary, const AttentionInputs& in,
+              BufferId out) override {
+    attention_.run(batch(), params, rotary,
+                   {buffer(in.query), buffer(in.key), buffer(in.value), buffer(out)});
+  }
+
+  void delta_rule(const DeltaParams& params, const DeltaInputs& in, BufferId out) override {
+    delta_net_.run(batch(), params,
+                   {buffer(in.qkv), buffer(in.z), buffer(in.a), buffer(in.b), buffer(out)});
+  }
+
+  void feed_forward(VectorId norm, const Swiglu& weights, BufferId x) override {
+    experts_.route_to_only_expert(rows());
+    experts_.run({&weights, 1}, normalise(norm, x), buffer(x));
+  }
+
+  void route(VectorId norm, BufferId x, MatrixId router, MatrixId shared_gate) override {
+    const std::array outputs{Products::Output{{router, {}}, &router_logits_},
+                             Products::Output{{shared_gate, {}}, &shared_logits_}};
+    products_.multiply(normalise(norm, x), rows(), outputs);
+    experts_.route(rows(), router_logits_, shared_logits_);
+  }
+
+  void run_experts(std::span<const Swiglu> experts, BufferId x) override {
+    experts_.run(experts, {normed_, blocks_}, buffer(x));
+  }
+
+  void keep_output_rows(BufferId x) override {
+    keep_rows(buffer(x), [](const Row& row) { return row.wants_logits || row.wants_hidden; });
+  }
+
+  void head(VectorId norm, BufferId x, MatrixId weights) override {
+    hidden_.clear();
+    const int width = architecture_.hidden;
+    for (int row = 0; row < rows(); ++row) {
+      if (!live_rows_[row]->wants_hidden) continue;
+      context_.normalise(buffer(x)[row], weights_[norm], width, normed_[0]);
+      hidden_.insert(hidden_.end(), normed_[0], normed_[0] + width);
+    }
+    keep_rows(buffer(x), [](const Row& row) { return row.wants_logits; });
+    assert(rows() == std::ssize(step_.samples));
+    const Products::Output output{{weights, {}}, &logits_};
+    products_.multiply(normalise(norm, x), rows(), {&output, 1});
+  }
+
+  void sample() override {
+    samples_.resize(step_.samples.size());
+    pool_.run(rows(), [&](int row, int thread) {
+      const std::span<const float> logits(logits_[row], architecture_.vocabulary);
+      samples_[row] = samplers_[thread].sample(logits, step_.samples[row]);
+    });
+  }
+
+  StepResult finish() override {
+    delta_net_.end_step(batch());
+    return {samples_, hidden_};
+  }
+
+ private:
+  const Buffer& buffer(BufferId id) const { return buffers_[static_cast<std::size_t>(id)]; }
+  int rows() const { return static_cast<int>(live_rows_.size()); }
+  Batch batch() const { return {step_.rows, segments_}; }
+
+  void quantise(const Buffer& floats, int row) const {
+    context_.kernels.quantise(floats[row], floats.width() / kBlock, blocks_[row]);
+  }
+
+  Operand normalise(VectorId norm, BufferId x) const {
+    context_.for_rows(rows(), [&](int row, int /*thread*/) {
+      context_.normalise(buffer(x)[row], weights_[norm], normed_.width(), normed_[row]);
+      quantise(normed_, row);
+    });
+    return {normed_, blocks_};
+  }
+
+  template <class Keep>
+  void keep_rows(const Buffer& x, Keep keep) {
+    int kept = 0;
+    for (int row = 0; row < rows(); ++row) {
+      if (!keep(*live_rows_[row])) continue;
+      if (kept != row) std::copy_n(x[row], x.width(), x[kept]);
+      live_rows_[kept++] = live_rows_[row];
+    }
+    live_rows_.resize(kept);
+  }
+
+  const checkpoint::Architecture architecture_;
+  ThreadPool pool_;
+  WeightStore weights_;
+  const Context context_;
+  Products products_;
+  Attention attention_;
+  DeltaNet delta_net_;
+  Experts experts_;
+  std::vector<Sampler> samplers_;
+
+  std::vector<Buffer> buffers_;
+  Buffer normed_;
+  BlockBuffer blocks_;
+  Buffer router_logits_;
+  Buffer shared_logits_;
+  Buffer logits_;
+
+  Step step_;
+  std::vector<Segment> segments_;
+  std::vector<const Row*> live_rows_;  // What each row of a buffer stands for.
+  std::vector<Products::Output> outputs_;
+  std::vector<Sample> samples_;
+  std::vector<float> hidden_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_backend(const checkpoint::Architecture& architecture,
+                                      const Capacity& capacity, const Kernels& kernels,
+                                      int threads) {
+  return std::make_unique<CpuBackend>(architecture, capacity, kernels, threads);
+}
+
+}  // namespace headrace::backend::cpu

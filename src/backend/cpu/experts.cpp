@@ -1,0 +1,166 @@
+#include "backend/cpu/experts.h"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "base/portable_math.h"
+
+namespace headrace::backend::cpu {
+namespace {
+
+int most_pairs(const Context& context) {
+  return context.capacity.rows * (context.architecture.experts_used + 1);
+}
+
+int widest(const Context& context) {
+  return std::max(context.architecture.ffn, context.architecture.shared_ffn);
+}
+
+}  // namespace
+
+Experts::Experts(const Context& context, const Products& products)
+    : context_(context),
+      products_(products),
+      choices_(most_pairs(context)),
+      next_pair_(context.architecture.experts + 1),
+      pair_rows_(most_pairs(context)),
+      pair_weights_(most_pairs(context)),
+      inner_(most_pairs(context), widest(context)),
+      inner_blocks_(most_pairs(context), widest(context)) {
+  for (int thread = 0; thread < context.pool.size(); ++thread) {
+    sums_.emplace_back(context.capacity.rows, kTilePanels * kLanes);
+  }
+}
+
+void Experts::choose(const float* logits, float shared_logit, std::span<Choice> choices) const {
+  // An insertion sort. It always names distinct experts, even if the logits are NaN.
+  const std::span<Choice> routed = choices.first(choices.size() - 1);
+  const int used = static_cast<int>(routed.size());
+  const int experts = context_.architecture.experts;
+  for (int expert = 0; expert < experts; ++expert) {
+    const float logit = logits[expert];
+    if (expert >= used && !(logit > routed.back().weight)) continue;
+    int place = std::min(expert, used - 1);
+    for (; place > 0 && logit > routed[place - 1].weight; --place)
+      routed[place] = routed[place - 1];
+    routed[place] = {expert, logit};
+  }
+
+  const float top = routed.front().weight;
+  float total = 0;
+  for (Choice& choice : routed) {
+    choice.weight = static_cast<float>(portable::exp(choice.weight - top));
+    total += choice.weight;
+  }
+  for (Choice& choice : routed) choice.weight /= total;
+  choices.back() = {experts, static_cast<float>(1 / (1 + portable::exp(-shared_logit)))};
+}
+
+void Experts::route(int rows, const Buffer& logits, const Buffer& shared_logit) {
+  const int per_row = context_.architecture.experts_used + 1;
+  context_.for_rows(rows, [&](int row, int /*thread*/) {
+    choose(logits[row], *shared_logit[row], std::span(choices_).subspan(row * per_row, per_row));
+  });
+  group_by_expert(rows, per_row, context_.architecture.experts + 1);
+}
+
+void Experts::route_to_only_expert(int rows) {
+  std::fill_n(choices_.begin(), rows, Choice{0, 1});
+  group_by_expert(rows, 1, 1);
+}
+
+void Experts::group_by_expert(int rows, int choices_per_row, int experts) {
+  rows_ = rows;
+  const auto choices = std::span(choices_).first(rows * choices_per_row);
+  std::ranges::fill(next_pair_, 0);
+  for (const Choice& choice : choices) ++next_pair_[choice.expert];
+
+  groups_.clear();
+  for (int expert = 0, first = 0; expert < experts; ++expert) {
+    const int count = std::exchange(next_pair_[expert], first);
+    for (int done = 0; done < count; done += kTileRows) {
+      groups_.push_back({expert, first + done, std::min(kTileRows, count - done)});
+    }
+    first += count;
+  }
+  for (int index = 0; const Choice& choice : choices) {
+    const int pair = next_pair_[choice.expert]++;
+    pair_rows_[pair] = index++ / choices_per_row;
+    pair_weights_[pair] = choice.weight;
+  }
+}
+
+void Experts::run(std::span<const Swiglu> experts, const Operand& in, const Buffer& x) {
+  if (rows_ == 0) return;
+  run_gate_and_up(experts, in);
+  run_down(experts, x);
+}
+
+void Experts::run_gate_and_up(std::span<const Swiglu> experts, const Operand& in) {
+  const WeightStore& weights = context_.weights;
+  const int groups = static_cast<int>(groups_.size());
+  const int size = panels_per_tile(context_, groups * divide_up(widest(context_), kLanes));
+  up_tasks_.clear();
+  for (int group = 0; group < groups; ++group) {
+    const int panels = weights[experts[groups_[group].expert].gate.weight].panels.count;
+    for (int panel = 0; panel < panels; panel += size) up_tasks_.push_back({group, panel});
+  }
+
+  context_.pool.run(static_cast<int>(up_tasks_.size()), [&](int task, int thread) {
+    const Group& group = groups_[up_tasks_[task].group];
+    const Swiglu& expert = experts[group.expert];
+    const Tile tile{std::span(pair_rows_).subspan(group.first, group.count),
+                    up_tasks_[task].first_panel, size};
+    const Buffer& gate = products_.scratch(thread, 0);
+    const Buffer& up = products_.scratch(thread, 1);
+    const Matrix& up_matrix = weights[expert.up.weight];
+    multiply_tile(context_, expert.gate, in, tile, gate, 0, 0, up_matrix.panel(tile.first_panel));
+    multiply_tile(context_, expert.up, in, tile, up);
+
+    const int column = tile.first_column();
+    const int columns = tile.columns(up_matrix);
+    for (int i = 0; i < group.count; ++i) {
+      const int pair = group.first + i;
+      if (weights[expert.down.weight].quantised()) {
+        context_.kernels.silu_gate(up[i], gate[i], columns, up[i]);
+        context_.kernels.quantise(up[i], columns / kBlock, inner_blocks_[pair] + column / kBlock);
+      } else {
+        context_.kernels.silu_gate(up[i], gate[i], columns, inner_[pair] + column);
+      }
+    }
+  });
+}
+
+// A task takes a strip of the output through all the experts, so their outputs are summed in cache
+// and never stored.
+void Experts::run_down(std::span<const Swiglu> experts, const Buffer& x) {
+  const int panels = divide_up(x.width(), kLanes);
+  const int size = panels_per_tile(context_, panels);
+  const Operand inner{inner_, inner_blocks_};
+  const auto down_of = [&](const Group& group) -> const Matrix& {
+    return context_.weights[experts[group.expert].down.weight];
+  };
+  context_.pool.run(divide_up(panels, size), [&](int task, int thread) {
+    Tile tile{{}, task * size, size};
+    const int columns = tile.columns(down_of(groups_.front()));
+    const Buffer& product = products_.scratch(thread, 0);
+    const Buffer& sums = sums_[thread];
+    for (int row = 0; row < rows_; ++row) std::fill_n(sums[row], columns, 0.0F);
+
+    for (const Group& group : groups_) {
+      const bool last = &group == &groups_.back();
+      const std::byte* next = last ? nullptr : down_of((&group)[1]).panel(tile.first_panel);
+      tile.rows = products_.consecutive(group.first, group.count);
+      multiply_tile(context_, experts[group.expert].down, inner, tile, product, 0, 0, next);
+      for (int i = 0; const int pair : tile.rows) {
+        context_.kernels.blend(sums[pair_rows_[pair]], 1, product[i++], pair_weights_[pair],
+                               columns);
+      }
+    }
+    for (int row = 0; row < rows_; ++row)
+      context_.add(x[row] + tile.first_column(), sums[row], columns);
+  });
+}
+
+}  // namespace headrace::backend::cpu

@@ -1,0 +1,62 @@
+// The feed-forward block. A dense one is a mixture whose only expert is the shared one.
+//
+// Rows are grouped by expert, so that each expert's weights are read once in a step. A row's result
+// is the sum of its experts' outputs in order of their index, with the shared one last.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "backend/cpu/products.h"
+
+namespace headrace::backend::cpu {
+
+class Experts {
+ public:
+  Experts(const Context& context, const Products& products);
+
+  // Sends each row to the experts with the highest logits; ties go to the lower index.
+  void route(int rows, const Buffer& logits, const Buffer& shared_logit);
+  void route_to_only_expert(int rows);
+
+  // x += the weighted sum of each row's experts on `in`.
+  void run(std::span<const Swiglu> experts, const Operand& in, const Buffer& x);
+
+ private:
+  struct Choice {
+    int expert;
+    float weight;
+  };
+
+  // At most kTileRows (row, expert) pairs of one expert.
+  struct Group {
+    int expert;
+    int first;
+    int count;
+  };
+
+  struct UpTask {
+    int group;
+    int first_panel;
+  };
+
+  void choose(const float* logits, float shared_logit, std::span<Choice> choices) const;
+  void group_by_expert(int rows, int choices_per_row, int experts);
+  void run_gate_and_up(std::span<const Swiglu> experts, const Operand& in);
+  void run_down(std::span<const Swiglu> experts, const Buffer& x);
+
+  const Context& context_;
+  const Products& products_;
+  int rows_ = 0;
+  std::vector<Choice> choices_;  // Row by row.
+  std::vector<int> next_pair_;   // For each expert.
+  std::vector<int> pair_rows_;   // Pairs are sorted by expert.
+  std::vector<float> pair_weights_;
+  std::vector<Group> groups_;
+  std::vector<UpTask> up_tasks_;
+  Buffer inner_;  // For each pair.
+  BlockBuffer inner_blocks_;
+  std::vector<Buffer> sums_;  // For each thread: a strip of every row's output.
+};
+
+}  // namespace headrace::backend::cpu

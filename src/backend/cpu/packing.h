@@ -1,0 +1,20 @@
+// Repacks stored matrices into panels, without loss.
+#pragma once
+
+#include <cstddef>
+
+#include "backend/cpu/layout.h"
+#include "quant/encoded_matrix.h"
+
+namespace headrace::backend::cpu {
+
+// The panels' sizes, with no data yet. Rows past the matrix's last are zero weights.
+Panels panels_for(const quant::EncodedMatrix& matrix);
+
+// Reads all of `matrix` and writes its panels to `out`, which must be zeroed.
+void pack(const quant::EncodedMatrix& matrix, quant::RowReader& reader, std::byte* out);
+
+// One row's weights as floats, which is how an embedding is looked up.
+void unpack_row(const Panels& panels, int row, float* out);
+
+}  // namespace headrace::backend::cpu

@@ -1,0 +1,45 @@
+#include "backend/cpu/recurrent_state.h"
+
+#include <algorithm>
+#include <cassert>
+
+namespace headrace::backend::cpu {
+
+RecurrentState::RecurrentState(const Context& context)
+    : shape_(context.architecture.delta),
+      layers_(context.layers(checkpoint::Mixer::delta)),
+      matrix_floats_(shape_.key_size * round_up(shape_.value_size, kStrip)),
+      layer_floats_(shape_.value_heads * matrix_floats_ +
+                    round_up((shape_.conv_width - 1) * shape_.channels(), kLanes)),
+      log_floats_(shape_.channels() + 2 * shape_.value_heads),
+      memory_(bytes_with(context.capacity.tentative_rows)) {}
+
+void RecurrentState::accept(int rows) {
+  assert(rows >= 0 && rows <= logged_);
+  pending_ = layers_ == 0 ? 0 : rows;
+}
+
+void RecurrentState::logged(int rows) {
+  logged_ = rows;
+  pending_ = 0;
+}
+
+void RecurrentState::reset() {
+  std::fill_n(memory_.data(), bytes_with(0), std::byte{0});
+  logged(0);
+}
+
+std::vector<std::byte> RecurrentState::save() const {
+  return {memory_.data(), memory_.data() + bytes_with(pending_)};
+}
+
+void RecurrentState::restore(std::span<const std::byte> saved) {
+  int rows = 0;
+  while (layers_ > 0 && bytes_with(rows) < saved.size()) ++rows;
+  assert(saved.size() == bytes_with(rows) && saved.size() <= memory_.size());
+  std::ranges::copy(saved, memory_.data());
+  logged(rows);
+  accept(rows);
+}
+
+}  // namespace headrace::backend::cpu

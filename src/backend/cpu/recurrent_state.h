@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "backend/cpu/context.h"
+#include "base/memory.h"
+
+namespace headrace::backend::cpu {
+
+// One sequence's state in all the delta layers. It cannot be rewound, so tentative rows leave it
+// alone and log their inputs; the accepted ones are run again at the start of the next step, in the
+// same pass over the state.
+class RecurrentState {
+ public:
+  explicit RecurrentState(const Context& context);
+
+  std::size_t bytes() const { return memory_.size(); }
+
+  // [strips, key size, kStrip]
+  float* matrix(int layer, int head) const { return floats(layer) + head * matrix_floats_; }
+  // The convolution's last inputs, oldest first.
+  float* window(int layer, int index) const {
+    return matrix(layer, shape_.value_heads) + index * shape_.channels();
+  }
+  // A tentative row's inputs: qkv, then a, then b.
+  float* log(int layer, int row) const {
+    return memory_.data<float>() + layers_ * layer_floats_ + (row * layers_ + layer) * log_floats_;
+  }
+
+  // Logged rows that the state has yet to absorb.
+  int pending() const { return pending_; }
+  void accept(int rows);
+  // Ends a step that absorbed the pending rows and logged `rows` new ones.
+  void logged(int rows);
+
+  void reset();
+  std::vector<std::byte> save() const;
+  void restore(std::span<const std::byte> saved);
+
+ private:
+  float* floats(int layer) const { return memory_.data<float>() + layer * layer_floats_; }
+  std::size_t bytes_with(int log_rows) const {
+    return sizeof(float) * layers_ * (layer_floats_ + log_rows * log_floats_);
+  }
+
+  const checkpoint::DeltaShape& shape_;
+  std::size_t layers_;
+  std::size_t matrix_floats_;
+  std::size_t layer_floats_;
+  std::size_t log_floats_;
+  Pages memory_;
+  int logged_ = 0;
+  int pending_ = 0;
+};
+
+}  // namespace headrace::backend::cpu

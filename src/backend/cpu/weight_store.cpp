@@ -1,0 +1,96 @@
+#include "backend/cpu/weight_store.h"
+
+#include <algorithm>
+#include <atomic>
+#include <functional>
+#include <numeric>
+
+#include "backend/cpu/packing.h"
+#include "base/error.h"
+
+namespace headrace::backend::cpu {
+namespace {
+
+// Read and repacked at once: small enough to stay in the second-level cache between the two.
+constexpr std::size_t kPieceBytes = std::size_t{256} << 10;
+
+std::size_t allocation_bytes(const Panels& panels) {
+  constexpr std::size_t kCacheLine = 64;
+  return (panels.count * panels.panel_bytes + kCacheLine - 1) / kCacheLine * kCacheLine;
+}
+
+// Disks, and spinning ones above all, are fastest when read from start to end.
+std::vector<std::size_t> in_file_order(const std::vector<quant::EncodedMatrix>& sources) {
+  std::vector<std::size_t> order(sources.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, [&](std::size_t a, std::size_t b) {
+    const auto& first = sources[a].planes[0];
+    const auto& second = sources[b].planes[0];
+    return first.source == second.source ? first.offset < second.offset
+                                         : first.source < second.source;
+  });
+  return order;
+}
+
+}  // namespace
+
+MatrixId WeightStore::add(const quant::EncodedMatrix& source) {
+  const Matrix matrix{panels_for(source), source.rows,
+                      kernels_.find_multiply(source.codec.encoding)};
+  if (matrix.multiply == nullptr) fail("the CPU has no kernel for {} weights", source.codec.name);
+  bytes_ += allocation_bytes(matrix.panels);
+  sources_.push_back(source);
+  matrices_.push_back(matrix);
+  return static_cast<MatrixId>(matrices_.size() - 1);
+}
+
+VectorId WeightStore::add(std::span<const float> values) {
+  vectors_.emplace_back(values.begin(), values.end());
+  return static_cast<VectorId>(vectors_.size() - 1);
+}
+
+void WeightStore::load(ThreadPool& pool, const Backend::Progress& progress) {
+  struct Piece {
+    std::size_t matrix;
+    int first_row;
+    int rows;
+    std::byte* out;
+  };
+  memory_ = Pages(bytes_);
+  std::byte* free = memory_.data();
+  std::vector<Piece> pieces;
+  for (const std::size_t index : in_file_order(sources_)) {
+    Matrix& matrix = matrices_[index];
+    const std::size_t panel_bytes = matrix.panels.panel_bytes;
+    const int rows = kLanes * std::max(1, static_cast<int>(kPieceBytes / panel_bytes));
+    for (int first = 0; first < matrix.rows; first += rows) {
+      pieces.push_back(
+          {index, first, std::min(rows, matrix.rows - first), free + first / kLanes * panel_bytes});
+    }
+    matrix.panels.data = free;
+    free += allocation_bytes(matrix.panels);
+  }
+
+  // A thread takes a run of pieces, so that two seldom wait for the same huge page to be cleared.
+  constexpr int kRun = 32;
+  const int count = static_cast<int>(pieces.size());
+  const auto source_of = [&](int index) {
+    const Piece& piece = pieces[index];
+    return sources_[piece.matrix].slice(piece.first_row, piece.rows);
+  };
+  std::vector<quant::RowReader> readers(pool.size());
+  std::atomic<std::uint64_t> done = 0;
+  pool.run(divide_up(count, kRun), [&](int run, int thread) {
+    for (int index = run * kRun; index < std::min(count, (run + 1) * kRun); ++index) {
+      const int ahead = index + 2 * kRun * pool.size();
+      if (ahead < count) source_of(ahead).prefetch();
+      const quant::EncodedMatrix source = source_of(index);
+      pack(source, readers[thread], pieces[index].out);
+      done += source.stored_bytes();
+    }
+    if (thread == 0) progress(done);
+  });
+  sources_ = {};
+}
+
+}  // namespace headrace::backend::cpu

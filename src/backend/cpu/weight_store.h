@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "backend/backend.h"
+#include "backend/cpu/kernels.h"
+#include "base/memory.h"
+#include "base/thread_pool.h"
+
+namespace headrace::backend::cpu {
+
+// Its panels hold no pointers, so they can be moved, or made again from the file, at any time.
+struct Matrix {
+  Panels panels;
+  int rows = 0;
+  Multiply multiply = nullptr;
+
+  bool quantised() const { return !panels.encoding.plain(); }
+  const std::byte* panel(int index) const { return panels.data + index * panels.panel_bytes; }
+};
+
+// The model's weights, repacked into one allocation.
+class WeightStore {
+ public:
+  explicit WeightStore(const Kernels& kernels) : kernels_(kernels) {}
+
+  MatrixId add(const quant::EncodedMatrix& source);
+  VectorId add(std::span<const float> values);
+  std::uint64_t bytes() const { return bytes_; }
+
+  std::span<const std::byte> memory() const { return {memory_.data(), memory_.size()}; }
+
+  void load(ThreadPool& pool, const Backend::Progress& progress);
+
+  const Matrix& operator[](MatrixId id) const { return matrices_[static_cast<std::size_t>(id)]; }
+  const float* operator[](VectorId id) const {
+    return vectors_[static_cast<std::size_t>(id)].data();
+  }
+  const float* operator[](std::optional<VectorId> id) const { return id ? (*this)[*id] : nullptr; }
+
+ private:
+  const Kernels& kernels_;
+  std::vector<quant::EncodedMatrix> sources_;  // Until they are loaded.
+  std::vector<Matrix> matrices_;
+  std::vector<std::vector<float>> vectors_;
+  std::uint64_t bytes_ = 0;
+  Pages memory_;
+};
+
+}  // namespace headrace::backend::cpu

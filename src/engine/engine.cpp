@@ -1,0 +1,108 @@
+#include "engine/engine.h"
+
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+
+#include "engine/loaded_model.h"
+#include "engine/scheduler.h"
+
+namespace headrace::engine {
+
+class Engine::Impl {
+ public:
+  Impl(const checkpoint::Architecture& architecture, const checkpoint::DecoderTensors& tensors,
+       const Options& options)
+      : model_(architecture, tensors, options),
+        scheduler_(model_.backend(), model_.decoder(), model_.limits()),
+        thread_([this] { run(); }) {}
+
+  Impl(const Impl&) = delete;
+  Impl& operator=(const Impl&) = delete;
+
+  ~Impl() {
+    {
+      const std::lock_guard lock(mutex_);
+      stopping_ = true;
+    }
+    wake_.notify_one();
+    thread_.join();
+  }
+
+  const Description& description() const { return model_.description(); }
+
+  Ticket submit(Request request, std::shared_ptr<Listener> listener) {
+    validate(request);
+    const Ticket ticket;
+    auto job = std::make_unique<Job>(std::move(request), std::move(listener), ticket,
+                                     description().context);
+    const std::lock_guard lock(mutex_);
+    if (std::ssize(arrivals_) + waiting_ >= kMaxWaiting) {
+      throw QueueFull(fmt::format("{} requests are already waiting", kMaxWaiting));
+    }
+    arrivals_.push_back(std::move(job));
+    wake_.notify_one();
+    return ticket;
+  }
+
+ private:
+  void validate(const Request& request) const {
+    const int length = static_cast<int>(request.prompt.size());
+    if (length == 0) fail("the prompt is empty");
+    // A reply needs a place for at least one token.
+    if (length + (request.max_tokens > 0 ? 1 : 0) > description().context) {
+      throw PromptTooLong(length, description().context);
+    }
+    const int last = description().vocabulary - 1;
+    for (const Token token : request.prompt) in_range("a token of the prompt", token, 0, last);
+    for (const Token token : request.stop_tokens) in_range("a stop token", token, 0, last);
+    for (const auto& bias : request.sampling.logit_bias)
+      in_range("a biased token", bias.token, 0, last);
+  }
+
+  void run() {
+    while (take_arrivals()) {
+      try {
+        scheduler_.step();
+      } catch (const std::exception& failure) {
+        scheduler_.finish_all(Finish::failed, failure.what());
+      }
+    }
+    scheduler_.finish_all(Finish::cancelled);
+  }
+
+  // Sleeps until there is work. Returns false when it is time to stop.
+  bool take_arrivals() {
+    std::unique_lock lock(mutex_);
+    waiting_ = scheduler_.waiting();
+    wake_.wait(lock, [&] { return stopping_ || !arrivals_.empty() || !scheduler_.idle(); });
+    for (auto& job : arrivals_) scheduler_.add(std::move(job));
+    arrivals_.clear();
+    waiting_ = scheduler_.waiting();
+    return !stopping_;
+  }
+
+  LoadedModel model_;
+  Scheduler scheduler_;
+
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  std::vector<std::unique_ptr<Job>> arrivals_;
+  int waiting_ = 0;
+  bool stopping_ = false;
+  std::thread thread_;
+};
+
+Engine::Engine(const checkpoint::Architecture& architecture,
+               const checkpoint::DecoderTensors& tensors, const Options& options)
+    : impl_(std::make_unique<Impl>(architecture, tensors, options)) {}
+
+Engine::~Engine() = default;
+
+const Description& Engine::description() const { return impl_->description(); }
+
+Ticket Engine::submit(Request request, std::shared_ptr<Listener> listener) {
+  return impl_->submit(std::move(request), std::move(listener));
+}
+
+}  // namespace headrace::engine

@@ -1,0 +1,51 @@
+#include "engine/memory_plan.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/memory.h"
+
+namespace headrace::engine {
+namespace {
+
+// For a step's buffers, the tokenizer and requests in flight.
+constexpr std::uint64_t kReserve = std::uint64_t{256} << 20;
+
+}  // namespace
+
+MemoryPlan plan_memory(const MemoryNeeds& needs, std::uint64_t available) {
+  const backend::Footprint& footprint = needs.footprint;
+  const std::uint64_t state = footprint.state * needs.sequences;
+  const std::uint64_t fixed = footprint.weights + state + kReserve;
+  if (fixed + footprint.kv_page > available) {
+    fail(
+        "the model needs {} of memory ({} of weights, {} of state for {} parallel requests), "
+        "and {} is available",
+        format_bytes(fixed + footprint.kv_page), format_bytes(footprint.weights),
+        format_bytes(state), needs.sequences, format_bytes(available));
+  }
+  const std::uint64_t room = (available - fixed) / std::max<std::uint64_t>(footprint.kv_page, 1);
+  const std::uint64_t tokens_that_fit = room * backend::kPageTokens;
+
+  int context = needs.asked_context > 0 ? needs.asked_context : needs.model_context;
+  if (context > needs.model_context) {
+    log::warn("the model has {} positions, so its replies will get worse past them",
+              needs.model_context);
+  }
+  const std::uint64_t window_pages = backend::pages_for(context);
+  if (window_pages > room) {
+    if (needs.asked_context > 0) {
+      fail("a window of {} tokens needs {} of KV cache, and {} is available; -c {} would fit",
+           context, format_bytes(window_pages * footprint.kv_page), format_bytes(available - fixed),
+           tokens_that_fit);
+    }
+    context = static_cast<int>(tokens_that_fit);
+    log::warn("the window is {} tokens, not the model's {}: no more fits in memory", context,
+              needs.model_context);
+  }
+  // Pages take no memory until they are used, so every request gets a whole window if they fit.
+  return {context, static_cast<int>(std::min(room, window_pages * needs.sequences))};
+}
+
+}  // namespace headrace::engine

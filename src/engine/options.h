@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace headrace::engine {
+
+inline constexpr int kMaxThreads = 512;
+inline constexpr int kMaxParallel = 256;
+inline constexpr int kMaxChunk = 8192;
+inline constexpr int kMaxContext = 1 << 24;
+
+// None of these changes a reply's bits.
+struct Options {
+  int threads = 0;              // 0: one for each usable core.
+  std::string instruction_set;  // "avx512-vnni", "avx512", "avx2" or "reference"; empty: the best.
+  int context = 0;              // The window in tokens. 0: the model's, or as much of it as fits.
+  int parallel = 4;             // Requests that run at once.
+  int chunk = 512;              // The most rows in one step.
+  int token_count = 0;          // Ids from here up are padding and never sampled. 0: none is.
+};
+
+struct Description {
+  std::string backend;  // For people, such as "cpu (avx2, 2 threads)".
+  int threads = 0;
+  int context = 0;
+  int vocabulary = 0;  // A prompt may hold any id below this.
+  std::uint64_t weight_bytes = 0;
+  std::uint64_t step_bytes = 0;  // Weights and state that decoding one token moves, as stored.
+  std::uint64_t kv_bytes_per_token = 0;
+};
+
+}  // namespace headrace::engine

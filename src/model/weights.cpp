@@ -1,0 +1,103 @@
+#include "model/weights.h"
+
+namespace headrace::model {
+namespace {
+
+class Declarer {
+ public:
+  Declarer(const checkpoint::Architecture& architecture, backend::Backend& backend)
+      : architecture_(architecture), backend_(backend) {}
+
+  Weights declare(const checkpoint::DecoderTensors& tensors) {
+    Weights weights;
+    weights.embedding = matrix(tensors.embedding, tensors.head ? 0 : 1);
+    for (const checkpoint::LayerTensors& layer : tensors.layers) {
+      LayerWeights& added = weights.layers.emplace_back();
+      added.mixer_norm = backend_.add_vector(layer.mixer_norm);
+      std::visit([&](const auto& mixer) { added.mixer = part(mixer); }, layer.mixer);
+      added.ffn_norm = backend_.add_vector(layer.ffn_norm);
+      std::visit([&](const auto& ffn) { added.ffn = part(ffn); }, layer.ffn);
+    }
+    weights.final_norm = backend_.add_vector(tensors.final_norm);
+    weights.head = tensors.head ? matrix(*tensors.head) : weights.embedding;
+    weights.stored_bytes = stored_bytes_;
+    weights.step_bytes = static_cast<std::uint64_t>(step_bytes_);
+    return weights;
+  }
+
+ private:
+  // `use` is the share of tokens that read it.
+  backend::MatrixId matrix(const checkpoint::Matrix& tensor, double use = 1) {
+    stored_bytes_ += tensor.stored_bytes();
+    step_bytes_ += use * static_cast<double>(tensor.stored_bytes());
+    return backend_.add_matrix(tensor);
+  }
+
+  std::optional<backend::VectorId> optional(const checkpoint::Vector& values) {
+    if (values.empty()) return std::nullopt;
+    return backend_.add_vector(values);
+  }
+
+  backend::Linear linear(const checkpoint::Linear& tensors, double use = 1) {
+    return {matrix(tensors.weight, use), optional(tensors.bias)};
+  }
+
+  backend::Linear linear(const checkpoint::Matrix& tensor) {
+    return {matrix(tensor), std::nullopt};
+  }
+
+  AttentionWeights part(const checkpoint::AttentionTensors& tensors) {
+    return {linear(tensors.query),
+            linear(tensors.key),
+            linear(tensors.value),
+            linear(tensors.output),
+            {attention_layers_++, optional(tensors.query_norm), optional(tensors.key_norm)}};
+  }
+
+  DeltaWeights part(const checkpoint::DeltaTensors& tensors) {
+    const checkpoint::DeltaShape& shape = architecture_.delta;
+    std::vector<float> by_tap(tensors.conv.size());
+    for (int channel = 0; channel < shape.channels(); ++channel) {
+      for (int tap = 0; tap < shape.conv_width; ++tap) {
+        by_tap[tap * shape.channels() + channel] = tensors.conv[channel * shape.conv_width + tap];
+      }
+    }
+    const int state = shape.values() * shape.key_size + (shape.conv_width - 1) * shape.channels();
+    step_bytes_ += 2.0 * sizeof(float) * state;
+    return {linear(tensors.qkv),
+            linear(tensors.z),
+            linear(tensors.a),
+            linear(tensors.b),
+            linear(tensors.output),
+            {delta_layers_++, backend_.add_vector(by_tap), backend_.add_vector(tensors.decay),
+             backend_.add_vector(tensors.dt_bias), backend_.add_vector(tensors.norm)}};
+  }
+
+  backend::Swiglu part(const checkpoint::SwigluTensors& tensors, double use = 1) {
+    return {linear(tensors.gate, use), linear(tensors.up, use), linear(tensors.down, use)};
+  }
+
+  MixtureWeights part(const checkpoint::MixtureTensors& tensors) {
+    MixtureWeights mixture{matrix(tensors.router), matrix(tensors.shared_gate), {}};
+    const double use = static_cast<double>(architecture_.experts_used) / architecture_.experts;
+    for (const auto& expert : tensors.experts) mixture.experts.push_back(part(expert, use));
+    mixture.experts.push_back(part(tensors.shared));
+    return mixture;
+  }
+
+  const checkpoint::Architecture& architecture_;
+  backend::Backend& backend_;
+  int attention_layers_ = 0;
+  int delta_layers_ = 0;
+  std::uint64_t stored_bytes_ = 0;
+  double step_bytes_ = 0;
+};
+
+}  // namespace
+
+Weights declare_weights(const checkpoint::Architecture& architecture,
+                        const checkpoint::DecoderTensors& tensors, backend::Backend& backend) {
+  return Declarer(architecture, backend).declare(tensors);
+}
+
+}  // namespace headrace::model
