@@ -29,11 +29,11 @@ std::optional<fs::path> find_cached(const ModelName& name, std::string_view revi
   const std::optional<std::string> commit = cache.read_ref(revision);
   if (!commit) return std::nullopt;
   const Paths paths = cache.list(*commit);
+  const fs::path snapshot = cache.snapshot(*commit);
   try {
     Selection selection = select_files(name, paths);
-    if (selection.weights.empty())
-      selection.weights = indexed_shards(cache.snapshot(*commit), paths);
-    return entry_point(cache.snapshot(*commit), selection);
+    if (selection.weights.empty()) selection.weights = indexed_shards(name, snapshot, paths);
+    return entry_point(snapshot, selection);
   } catch (const Error& missing) {
     log::debug("not whole in the cache: {}", missing.what());
     return std::nullopt;
@@ -49,7 +49,7 @@ fs::path pull_from_hub(const ModelName& name, std::string_view revision) {
   Selection selection = select_files(name, paths);
   // Weights come last and the ref after them, so a pull that is cut short never looks whole.
   download(remote, cache, selection.metadata);
-  if (selection.weights.empty()) selection.weights = indexed_shards(snapshot, paths);
+  if (selection.weights.empty()) selection.weights = indexed_shards(name, snapshot, paths);
   download(remote, cache, selection.weights);
   cache.write_ref(revision, remote.commit());
   return entry_point(snapshot, selection);
@@ -64,12 +64,6 @@ fs::path pull_or_fall_back(const ModelName& name, std::string_view revision) {
     log::warn("{}; using the copy in the cache", reason.what());
     return *cached;
   }
-}
-
-// Another client may have fetched the weights alone.
-bool has_tokenizer(const fs::path& model) {
-  return !fs::is_directory(model) ||
-         (fs::exists(model / "tokenizer.json") && fs::exists(model / "tokenizer_config.json"));
 }
 
 // "models/qwen" is a well-formed hub name too, but a slip in a path should not start a download.
@@ -96,10 +90,10 @@ fs::path resolve_model(std::string_view model) try {
     fail("{}: no such file or folder; expected a model's folder, a .gguf file or ORG/NAME[:QUANT]",
          model);
   }
-  if (const auto cached = find_cached(*name, "main"); cached && has_tokenizer(*cached)) {
-    return *cached;
-  }
-  if (looks_like_path(*name)) {
+  // Another client may have fetched the weights alone.
+  const std::optional<fs::path> cached = find_cached(*name, "main");
+  if (cached && (!fs::is_directory(*cached) || has_tokenizer(*cached))) return *cached;
+  if (!cached && looks_like_path(*name)) {
     fail("{0}: no such file or folder; if it is on the hub, run 'headrace pull {0}'", model);
   }
   return pull_or_fall_back(*name, "main");

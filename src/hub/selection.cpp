@@ -20,7 +20,10 @@ constexpr std::string_view kConfig = "config.json";
 constexpr std::string_view kIndex = "model.safetensors.index.json";
 constexpr auto kMetadata = std::to_array<std::string_view>(
     {kConfig, "generation_config.json", "tokenizer.json", "tokenizer_config.json",
-     "special_tokens_map.json", "chat_template.jinja", "chat_template.json", kIndex});
+     "added_tokens.json", "special_tokens_map.json", "chat_template.jinja", "chat_template.json",
+     kIndex});
+// Read only where there is no tokenizer.json.
+constexpr auto kOlderTokenizer = std::to_array<std::string_view>({"vocab.json", "merges.txt"});
 constexpr std::size_t kMaxChoicesShown = 60;
 
 bool contains(const Paths& paths, std::string_view path) {
@@ -144,18 +147,43 @@ Paths choose_gguf(const ModelName& name, const GgufModels& models) {
   return plainest->second;
 }
 
+// The weights where no index says otherwise. Adapters and draft heads go by other names.
+Paths unindexed_shards(const Paths& paths) {
+  Paths shards = paths;
+  std::erase_if(shards, [](const std::string& path) {
+    return !path.ends_with(".safetensors") || file_name(path) != path;
+  });
+  const auto is_other = [](const std::string& path) { return !path.starts_with("model"); };
+  if (!std::ranges::all_of(shards, is_other)) std::erase_if(shards, is_other);
+  return shards;
+}
+
 Selection select_safetensors(const Paths& paths) {
   Selection selection;
-  for (const std::string_view file : kMetadata) {
+  const auto add = [&](std::string_view file) {
     if (contains(paths, file)) selection.metadata.emplace_back(file);
-  }
-  if (contains(paths, kIndex)) return selection;
-  for (const std::string& path : paths) {
-    if (path.starts_with("model") && path.ends_with(".safetensors") && file_name(path) == path) {
-      selection.weights.push_back(path);
-    }
-  }
+  };
+  std::ranges::for_each(kMetadata, add);
+  if (!contains(paths, "tokenizer.json")) std::ranges::for_each(kOlderTokenizer, add);
+  if (!contains(paths, kIndex)) selection.weights = unindexed_shards(paths);
   return selection;
+}
+
+Paths read_index(const std::string& file) {
+  const Json index = read_json_file(file);
+  const auto map = index.find("weight_map");
+  if (map == index.end() || !map->is_object() || map->empty()) {
+    fail("{}: expected a weight_map from tensors to files", file);
+  }
+  std::set<std::string> shards;
+  for (const Json& value : *map) {
+    if (!value.is_string()) fail("{}: expected a file's name, found {}", file, value.type_name());
+    std::string_view shard = value.get_ref<const std::string&>();
+    if (shard.starts_with("./")) shard.remove_prefix(2);
+    if (!is_contained(shard)) fail("{} names '{}', an unsafe path", file, excerpt(shard));
+    shards.emplace(shard);
+  }
+  return {shards.begin(), shards.end()};
 }
 
 }  // namespace
@@ -170,7 +198,7 @@ Selection select_files(const ModelName& name, const Paths& paths) {
       fail("{} holds safetensors and no GGUF model: leave out ':{}'", name.repository, name.quant);
     }
     if (models.empty()) {
-      fail("{} holds no model to serve: expected a GGUF file, or {} and model*.safetensors",
+      fail("{} holds no model to serve: expected a GGUF file, or {} and safetensors",
            name.repository, kConfig);
     }
     selection = {.metadata = {}, .weights = choose_gguf(name, models)};
@@ -179,24 +207,28 @@ Selection select_files(const ModelName& name, const Paths& paths) {
   return selection;
 }
 
-Paths indexed_shards(const std::filesystem::path& snapshot, const Paths& paths) {
+Paths indexed_shards(const ModelName& name, const std::filesystem::path& snapshot,
+                     const Paths& paths) {
   const std::string file = snapshot / kIndex;
-  const Json index = read_json_file(file);
-  const auto map = index.find("weight_map");
-  if (map == index.end() || !map->is_object() || map->empty()) {
-    fail("{}: expected a weight_map from tensors to files", file);
-  }
   const std::set<std::string> known(paths.begin(), paths.end());
-  std::set<std::string> shards;
-  for (const Json& value : *map) {
-    if (!value.is_string()) fail("{}: expected a file's name, found {}", file, value.type_name());
-    const auto& shard = value.get_ref<const std::string&>();
-    if (!known.contains(shard)) {
-      fail("{} names '{}', which is not a file of the repository", file, excerpt(shard));
-    }
-    shards.insert(shard);
+  const auto is_absent = [&](const std::string& shard) { return !known.contains(shard); };
+  Paths shards = read_index(file);
+  // Some converters copy the index of the checkpoint that they started from.
+  if (Paths found = unindexed_shards(paths);
+      !found.empty() && std::ranges::all_of(shards, is_absent)) {
+    require_all_parts(name, found);
+    return found;
   }
-  return {shards.begin(), shards.end()};
+  if (const auto absent = std::ranges::find_if(shards, is_absent); absent != shards.end()) {
+    fail("{} names '{}', which is not a file of the repository", file, excerpt(*absent));
+  }
+  return shards;
+}
+
+bool has_tokenizer(const std::filesystem::path& snapshot) {
+  const auto has = [&](std::string_view file) { return std::filesystem::exists(snapshot / file); };
+  return has("tokenizer_config.json") &&
+         (has("tokenizer.json") || std::ranges::all_of(kOlderTokenizer, has));
 }
 
 }  // namespace headrace::hub

@@ -23,6 +23,9 @@ struct Selection {
 Selection select_files(const ModelName& name, const Paths& paths);
 
 // The shards that the snapshot's safetensors index names. Throws unless all are among `paths`.
-Paths indexed_shards(const std::filesystem::path& snapshot, const Paths& paths);
+Paths indexed_shards(const ModelName& name, const std::filesystem::path& snapshot,
+                     const Paths& paths);
+
+bool has_tokenizer(const std::filesystem::path& snapshot);
 
 }  // namespace headrace::hub

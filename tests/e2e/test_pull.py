@@ -25,6 +25,7 @@ NEEDED = {
 }
 NOT_NEEDED = {
     "README.md": b"# Tiny",
+    "vocab.json": b"[]",
     "pytorch_model.bin": b"pickle",
     "consolidated.safetensors": b"the same weights again",
     "onnx/model.onnx": b"graph",
@@ -129,6 +130,27 @@ def test_the_index_names_the_shards(hub):
     wanted = {"config.json": b"{}"} | shards | index_of(*shards, *shards)
     hub.files = wanted | {"model.safetensors": b"the same, unsharded"}
     assert contents(pull()) == wanted
+
+
+def test_an_index_copied_from_another_checkpoint_is_ignored(hub):
+    hub.files = NEEDED | index_of("model-00001-of-00002.safetensors")
+    assert contents(pull()) == hub.files
+    assert contents(pull(HF_HUB_OFFLINE="1")) == hub.files
+
+
+def test_fetches_the_older_tokenizer_files_where_they_are_the_only_ones(hub):
+    hub.files = NEEDED | {"vocab.json": b"[]", "merges.txt": b"a b"}
+    del hub.files["tokenizer.json"]
+    assert contents(pull()) == hub.files
+
+
+def test_a_snapshot_that_lacks_a_shard_is_not_whole(hub):
+    shards = {f"model-0000{part}-of-00002.safetensors": b"%d" % part for part in (1, 2)}
+    hub.files = {"config.json": b"{}"} | shards | index_of(*shards)
+    snapshot = pull()
+    for name in ("model-00002-of-00002.safetensors", "model.safetensors.index.json"):
+        (snapshot / name).unlink()
+        assert "no whole copy" in refusal(HF_HUB_OFFLINE="1")
 
 
 def test_a_new_commit_fetches_only_what_changed(hub):
