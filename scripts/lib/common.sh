@@ -62,7 +62,8 @@ install_packages() {
   fi
   for wanted; do is_installed "${wanted%\?}" || missing+=("$wanted"); done
   ((${#missing[@]})) || return 0
-  ((EUID == 0)) || have sudo || die "without sudo, root has to install these first: ${missing[*]}"
+  ((EUID == 0)) || have sudo ||
+    die "there is no sudo, so first run as root: apt-get install ${missing[*]%%[|?]*}"
 
   # One dead third-party source fails the update, though the others were read.
   apt_get update || say "apt-get update failed; trying the package lists as they are"
