@@ -1,7 +1,10 @@
 #include "chat/model.h"
 
 #include <algorithm>
+#include <cmath>
+#include <iterator>
 #include <memory>
+#include <set>
 #include <utility>
 
 #include "base/error.h"
@@ -46,11 +49,23 @@ SamplingOptions recommended(const checkpoint::SamplingDefaults& defaults) {
   return options;
 }
 
-engine::Options without_padding(engine::Options options, const checkpoint::Checkpoint& checkpoint,
-                                const text::Tokenizer& tokenizer) {
-  options.token_count =
-      std::min(static_cast<int>(tokenizer.size()), checkpoint.architecture.vocabulary);
+engine::Options without_padding(engine::Options options, int token_count) {
+  options.token_count = token_count;
   return options;
+}
+
+// The engine would find out only once the reply had begun, too late to blame the request.
+void check_a_token_is_left(const engine::Request& request, int token_count) {
+  std::set<Token> forbidden;
+  if (request.min_tokens > 0) {
+    forbidden.insert(request.stop_tokens.begin(), request.stop_tokens.end());
+  }
+  for (const backend::LogitBias& entry : request.sampling.logit_bias) {
+    if (std::isinf(entry.bias)) forbidden.insert(entry.token);
+  }
+  if (std::distance(forbidden.begin(), forbidden.lower_bound(token_count)) == token_count) {
+    fail("the logit bias and the stop tokens forbid every token");
+  }
 }
 
 }  // namespace
@@ -65,8 +80,10 @@ Model::Model(const std::filesystem::path& path, const checkpoint::Checkpoint& ch
       prompts_(make_prompt_builder(path, checkpoint, options, tokenizer_)),
       defaults_(overlay(options.sampling, recommended(checkpoint.sampling))),
       end_tokens_(checkpoint.stop_tokens),
+      token_count_(
+          std::min(static_cast<int>(tokenizer_.size()), checkpoint.architecture.vocabulary)),
       engine_(checkpoint.architecture, checkpoint.tensors,
-              without_padding(options.engine, checkpoint, tokenizer_)) {
+              without_padding(options.engine, token_count_)) {
   log::info("loaded {} ({}) on {}, with a window of {} tokens", name_, checkpoint.formats,
             description().backend, description().context);
   if (!checkpoint.chat_template && options.template_file.empty()) {
@@ -88,6 +105,7 @@ Reply Model::generate(Prompt prompt, const ReplyOptions& options, Wake wake) {
   request.stop_tokens = stop_tokens(options, prompt);
   request.top_logprobs = options.top_logprobs;
   request.score_prompt = options.echo && options.top_logprobs.has_value();
+  check_a_token_is_left(request, token_count_);
 
   auto mailbox = std::make_shared<Mailbox>(std::move(wake));
   auto writer =

@@ -39,6 +39,7 @@ class Model {
   PromptBuilder prompts_;
   SamplingOptions defaults_;
   std::vector<Token> end_tokens_;
+  int token_count_;        // Rows past these are padding.
   engine::Engine engine_;  // Last, because its thread uses the rest until it is destroyed.
 };
 
