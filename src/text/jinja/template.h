@@ -18,7 +18,7 @@ namespace headrace::text::jinja {
 // token, such as bos_token, must be given kFromTemplate.
 using OriginOf = std::function<Origin(std::string_view variable, std::optional<std::size_t> index)>;
 
-// The template called raise_exception(). The message is the template's own, unchanged.
+// The template called raise_exception(). The message is the template's own.
 class Raised : public Error {
  public:
   using Error::Error;
