@@ -14,8 +14,7 @@ headrace_layer(backend
     cpu/weight_store.cpp
   USES base quant checkpoint)
 
-# Only these files are built for more than the baseline CPU. g++ would regroup the integer sums of a
-# tile into trees, which need more registers than there are.
+# Only these files are built for more than the baseline CPU.
 function(add_instruction_set name)
   target_sources(headrace_backend PRIVATE cpu/isa/${name}.cpp)
   set_source_files_properties(cpu/isa/${name}.cpp PROPERTIES COMPILE_OPTIONS "${ARGN}")
@@ -25,6 +24,8 @@ add_instruction_set(reference)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2 -mavx2 -mfma -mf16c)
   set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  # g++ 12 mistakes the placeholder in its own AVX-512 headers for a fault.
+  list(APPEND avx512 $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
   add_instruction_set(avx2 ${avx2})
   add_instruction_set(avx512 ${avx512})
   add_instruction_set(avx512_vnni ${avx512} -mavx512vnni)
