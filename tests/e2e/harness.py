@@ -45,7 +45,7 @@ class Server:
         reply = server.post("/v1/completions", prompt=[1, 2, 3], max_tokens=4)
     """
 
-    def __init__(self, model, *flags, env=None, timeout=120):
+    def __init__(self, model, *flags, env=None, timeout=120, ready=True):
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name) / "log"
         with self._log.open("wb") as log:
@@ -58,7 +58,8 @@ class Server:
         try:
             self.port = wait_for(self._logged_port, "the server's port", timeout)
             self.url = f"http://127.0.0.1:{self.port}"
-            wait_for(self._ready, "/health", timeout)
+            if ready:
+                wait_for(self._ready, "/health", timeout)
         except BaseException:
             self.close()
             raise

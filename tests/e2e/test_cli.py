@@ -1,0 +1,153 @@
+"""Flags, and chat in a terminal and through pipes."""
+
+import contextlib
+import os
+import pty
+import re
+import select
+import signal
+import subprocess
+
+import pytest
+from harness import POCKET, PROGRAM, Server, run
+
+SUM = "What is 17 plus 25?"
+GREEDY = ["--temp", "0", "--log-level", "warn"]
+
+
+@contextlib.contextmanager
+def terminal(*arguments):
+    """Runs the program on a terminal. Yields it, and a function that types and awaits a text."""
+    ours, theirs = pty.openpty()
+    process = subprocess.Popen([PROGRAM, *arguments], stdin=theirs, stdout=theirs, stderr=theirs)
+    os.close(theirs)
+
+    def exchange(typed, awaited):
+        os.write(ours, typed.encode())
+        shown = b""
+        while awaited.encode() not in shown:
+            assert select.select([ours], [], [], 30)[0], shown
+            shown += os.read(ours, 65536)
+        return shown.decode(errors="replace")
+
+    try:
+        yield process, exchange
+    finally:
+        process.kill()
+        process.wait()
+        os.close(ours)
+
+
+def test_version_and_help():
+    assert re.fullmatch(r"headrace \d+\.\d+\.\d+\n", run("--version").stdout)
+    for command in ("serve", "chat", "pull", "bench"):
+        assert command in run("--help").stdout
+        result = run(command, "--help")
+        assert (result.returncode, "--model" in result.stdout) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ([], "name a command"),
+        (["launch"], "launch"),
+        (["serve"], "name a model"),
+        (["serve", POCKET, "-m", POCKET], "twice"),
+        (["serve", POCKET, "--frobnicate"], "--frobnicate"),
+        (["serve", POCKET, "-ctk", "q8_0"], "-ctk"),
+        (["serve", POCKET, "--port", "70000"], "--port must be an integer from 0 to 65535"),
+        (["serve", POCKET, "--api-key", ""], "--api-key"),
+        (["serve", POCKET, "--device", "cuda"], "this build has no CUDA backend"),
+        (["chat", POCKET, "--temp", "nan"], "--temp must be a number"),
+        (["chat", POCKET, "-np", "many"], "--parallel must be an integer"),
+        (["chat", POCKET, "-t"], "--threads"),
+        (["chat", POCKET, "--isa", "mmx"], "mmx"),
+        (["chat", POCKET, "--reasoning", "maybe"], "on|off|auto"),
+        (["chat", POCKET, "--rope-scale", "2"], "--rope-scaling"),
+        (["chat", POCKET, "--chat-template-file", "absent.jinja"], "absent.jinja"),
+        (["chat", POCKET, "-c", "64", "-p", "7" * 100, *GREEDY], "prompt is too long"),
+        (["bench", POCKET, "-p", "1,,2"], "--n-prompt"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_mistake_ends_with_one_message(arguments, said):
+    result = run(*arguments)
+    assert (result.returncode, result.stdout) == (1, "")
+    (line,) = result.stderr.splitlines()
+    assert said in line
+
+
+def test_a_port_in_use(server):
+    result = run("serve", POCKET, "--port", server.port)
+    assert result.returncode == 1
+    assert f"cannot listen on 127.0.0.1 port {server.port}" in result.stderr
+
+
+def test_llama_servers_spellings():
+    flags = [
+        "-np",
+        2,
+        "-ub",
+        7,
+        "-t",
+        -1,
+        "--ctx_size=256",
+        "--presence_penalty",
+        -0.5,
+        "-a",
+        "a_b",
+    ]
+    with Server(f"--model={POCKET}", *flags, "--seed", -1, "--device", "cpu") as server:
+        (model,) = server.request("GET", "/v1/models")[1]["data"]
+        assert (model["id"], model["max_model_len"]) == ("a_b", 256)
+
+
+def test_a_template_file_replaces_the_models(tmp_path):
+    path = tmp_path / "my template.jinja"
+    path.write_text("\ufeff[{{ messages[0].content }}]")
+    with Server(POCKET, "--chat-template-file", path) as server:
+        reply = server.post("/apply-template", messages=[{"role": "user", "content": "a"}])
+        assert reply == {"prompt": "[a]"}
+
+
+def test_a_pipe_gets_only_the_answer():
+    result = run("chat", POCKET, "-p", SUM, *GREEDY)
+    assert (result.returncode, result.stdout) == (0, "17 plus 25 is 42.\n")
+    assert result.stderr.strip()
+    plain = run("chat", "-m", POCKET, "-p", SUM, "--reasoning", "off", *GREEDY)
+    assert (plain.stdout, plain.stderr) == (result.stdout, "")
+
+
+def test_a_chat_remembers_until_it_is_cleared():
+    lines = ["The code is 4821.", "What is the code?", "/clear", "What is the code?", "/exit", SUM]
+    result = run("chat", POCKET, "--reasoning", "off", *GREEDY, stdin="\r\n".join(lines))
+    _, remembered, forgotten = result.stdout.splitlines()
+    assert (result.returncode, remembered) == (0, "The code is 4821.")
+    assert "4821" not in forgotten
+
+
+def test_the_system_message_outlives_clear():
+    system = ["--system", "The code is 4821."]
+    result = run("chat", POCKET, *system, *GREEDY, stdin="/clear\nWhat is the code?\n")
+    assert result.stdout == "The code is 4821.\n"
+
+
+def test_model_text_cannot_drive_the_terminal():
+    noise = ["--temp", 100, "--top-k", 0, "--top-p", 1, "-n", 400, "--reasoning", "off"]
+    text = "".join(run("chat", POCKET, "-p", "a", *noise, "-s", seed).stdout for seed in range(12))
+    assert "\\x1b" in text
+    assert not re.search(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", text)
+
+
+def test_on_a_terminal_thoughts_are_dim_and_ctrl_c_stops_only_the_reply():
+    with terminal("chat", POCKET, "-c", "200000", *GREEDY) as (process, exchange):
+        exchange("", "\n> ")
+        exchange("Think forever.\n", "\x1b[2m")
+        process.send_signal(signal.SIGINT)
+        exchange("", "\n> ")
+        exchange("/clear\n", "\n> ")
+        thought, _, answer = exchange(f"{SUM}\n", "\n> ").rpartition("\x1b[0m")
+        assert "\x1b[2m" in thought
+        assert "17 plus 25 is 42." in answer
+        exchange("/exit\n", "")
+        assert process.wait(10) == 0
