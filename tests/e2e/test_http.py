@@ -1,0 +1,268 @@
+"""The transport: routing, keys, limits, disconnects and shutdown."""
+
+import contextlib
+import json
+import resource
+import signal
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import openai
+import pytest
+from harness import POCKET, Server, wait_for
+
+SHORT = {"prompt": [1, 2, 3], "max_tokens": 1}
+ENDLESS = {"prompt": [1, 2, 3], "ignore_eos": True}  # For minutes, in a window of 200,000.
+
+
+@pytest.fixture
+def one_slot():
+    with Server(POCKET, "-np", 1, "-c", 200_000, "-t", 1) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def impatient():
+    with Server(POCKET, "-np", 1, "-c", 200_000, "-t", 1, "--timeout", 1) as running:
+        yield running
+
+
+def connect(server):
+    return socket.create_connection(("127.0.0.1", server.port), timeout=30)
+
+
+def post_bytes(body, version="1.1"):
+    data = json.dumps(body)
+    return (
+        f"POST /v1/completions HTTP/{version}\r\nContent-Length: {len(data)}\r\n\r\n{data}".encode()
+    )
+
+
+def begin(server, body):
+    connection = connect(server)
+    connection.sendall(post_bytes(body))
+    return connection
+
+
+def read_until(connection, marker):
+    data = b""
+    while marker not in data:
+        piece = connection.recv(65536)
+        assert piece, data[-500:]
+        data += piece
+    return data
+
+
+def read_all(connection):
+    return b"".join(iter(lambda: connection.recv(65536), b""))
+
+
+def answer(server, data):
+    with connect(server) as connection:
+        connection.sendall(data)
+        return read_all(connection)
+
+
+def assert_slot_is_free(server):
+    with begin(server, SHORT) as connection:
+        read_until(connection, b"HTTP/1.1 200")
+
+
+def test_routes(server):
+    assert server.request("GET", "/health") == (200, {"status": "ok"})
+    assert server.request("GET", "/v1/health?verbose=1")[0] == 200
+    assert server.request("HEAD", "/") == (200, None)
+    status, reply = server.request("POST", "/v1/other", {})
+    assert (status, reply["error"]["code"]) == (404, "not_found")
+    assert server.request("GET", "/v1/completions")[0] == 405
+    assert server.request("GET", "/%ff%zz%")[0] == 404
+
+
+def test_one_connection_carries_many_requests(server):
+    requests = [SHORT, {**SHORT, "stream": True}, {"prompt": 5}]
+    last = b"HEAD /health HTTP/1.1\r\nConnection: close\r\n\r\n"
+    data = answer(server, b"".join(map(post_bytes, requests)) + last)
+    statuses = [part[:3] for part in data.split(b"HTTP/1.1 ")[1:]]
+    assert statuses == [b"200", b"200", b"400", b"200"]
+    assert b"data: [DONE]\n\n" in data
+    assert data.endswith(b"\r\n\r\n")
+
+
+def test_http_1_0_gets_a_stream_without_chunks(server):
+    data = answer(server, post_bytes({**SHORT, "stream": True}, "1.0"))
+    assert data.partition(b"\r\n\r\n")[2].startswith(b"data: {")
+    assert data.endswith(b"data: [DONE]\n\n")
+
+
+def test_expect_100_continue_and_a_chunked_body(server):
+    with connect(server) as connection:
+        connection.sendall(
+            b"POST /tokenize HTTP/1.1\r\nExpect: 100-continue\r\nTransfer-Encoding: chunked\r\n\r\n"
+        )
+        assert read_until(connection, b"\r\n\r\n") == b"HTTP/1.1 100 Continue\r\n\r\n"
+        for byte in b'b\r\n{"content":\r\n4\r\n"a"}\r\n0\r\n\r\n':
+            connection.sendall(bytes([byte]))
+        assert b'"count":1' in read_until(connection, b"]}")
+
+
+@pytest.mark.parametrize(
+    ("data", "status"),
+    [
+        (b"\x16\x03\x01 not HTTP\r\n\r\n", 400),
+        (b"POST /tokenize HTTP/1.1\r\nContent-Length: -1\r\n\r\n", 400),
+        (b"POST /tokenize HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\nzz\r\n", 400),
+        (b"POST /tokenize HTTP/1.1\r\nContent-Length: 99999999999999\r\n\r\n", 413),
+        (b"GET / HTTP/1.1\r\nA: " + b"a" * 40_000 + b"\r\n\r\n", 431),
+        (b"GET / HTTP/1.1\r\n" + b"A: b\r\n" * 10_000 + b"\r\n", 431),
+        (b"POST /tokenize HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n1;" + b"a" * 99_000, 431),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_bad_http(server, data, status):
+    head, _, body = answer(server, data).partition(b"\r\n\r\n")
+    assert head.startswith(b"HTTP/1.1 %d " % status)
+    assert json.loads(body)["error"]["type"] == "invalid_request_error"
+
+
+def test_a_body_past_the_limit(server):
+    assert server.request("POST", "/tokenize", bytes(33 << 20))[0] == 413
+    chunked = b"POST /tokenize HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n3000000\r\n"
+    assert answer(server, chunked + bytes(33 << 20)).startswith(b"HTTP/1.1 413")
+
+
+def test_connections_past_the_limit_get_a_503():
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    if hard < 4096:
+        pytest.skip("too few file descriptors are allowed")
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    with Server(POCKET) as server:
+        with contextlib.ExitStack() as held:
+            for _ in range(1025):
+                held.enter_context(connect(server))
+            assert server.request("GET", "/health")[0] == 503
+        wait_for(lambda: server.request("GET", "/health")[0] == 200, "room for a connection")
+
+
+def test_slow_senders_are_dropped(impatient):
+    unfinished = [b"", b"POST /tokenize HTTP/1.1\r\nA:", post_bytes(SHORT)[:-1]]
+    with ThreadPoolExecutor() as pool:
+        answers = pool.map(lambda data: answer(impatient, data)[:12], unfinished)
+        assert list(answers) == [b"", b"HTTP/1.1 408", b"HTTP/1.1 408"]
+
+
+def test_a_client_that_never_reads_loses_its_slot(impatient):
+    with begin(impatient, {**ENDLESS, "stream": True, "logprobs": 20, "model": "m" * 1024}):
+        wait_for(lambda: "the client left" in impatient.log, "the reply to be dropped", 120)
+        assert_slot_is_free(impatient)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("prompt_tokens", [3, 190_000], ids=["decode", "prefill"])
+def test_a_disconnect_cancels_running_and_queued_requests(one_slot, stream, prompt_tokens):
+    body = {**ENDLESS, "prompt": [1] * prompt_tokens, "stream": stream}
+    with begin(one_slot, body):
+        time.sleep(0.3)
+        with begin(one_slot, body):
+            time.sleep(0.3)
+        wait_for(lambda: "the client left" in one_slot.log, "the queued request to be dropped")
+    assert_slot_is_free(one_slot)
+
+
+def test_a_waiting_stream_is_kept_alive_and_health_stays_quick(one_slot):
+    with begin(one_slot, {"prompt": [1] * 190_000, "stream": True}) as connection:
+        first = read_until(connection, b"}\n\n\r\n")
+        with ThreadPoolExecutor() as pool:
+            large = pool.submit(one_slot.post, "/tokenize", content="many words " * 200_000)
+            while not large.done():
+                start = time.monotonic()
+                assert one_slot.request("GET", "/health")[0] == 200
+                assert time.monotonic() - start < 1
+                time.sleep(0.02)
+            assert large.result()["count"] > 200_000
+        assert read_until(connection, b"}\n\n\r\n") in first
+
+
+def test_an_idle_server_sleeps(server):
+    def ticks():
+        fields = Path(f"/proc/{server.process.pid}/stat").read_text().rpartition(")")[2].split()
+        return int(fields[11]) + int(fields[12])
+
+    with begin(server, SHORT) as connection:
+        read_until(connection, b"200 OK")
+        time.sleep(0.2)
+        before = ticks()
+        time.sleep(0.5)
+        assert ticks() - before <= 2
+
+
+def test_api_keys():
+    with Server(POCKET, "--api-key", "first-key,second-key") as server:
+
+        def status(**headers):
+            return server.request("GET", "/v1/models", headers=headers)[0]
+
+        for wrong in ("", "first-ke", "first-keyy", "FIRST-KEY"):
+            assert status(Authorization=f"Bearer {wrong}") == 401
+        assert status() == status(Authorization="first-key") == 401
+        assert status(Authorization="bearer first-key") == 200
+        assert status(**{"X-Api-Key": "second-key"}) == 200
+        assert server.request("GET", "/health")[0] == 200
+        client = openai.OpenAI(base_url=f"{server.url}/v1", api_key="wrong")
+        with client, pytest.raises(openai.AuthenticationError) as caught:
+            messages = [{"role": "user", "content": "a" * 3_000_000}]
+            client.chat.completions.create(model="any", messages=messages)
+        assert caught.value.code == "invalid_api_key"
+        assert "first-key" not in server.log
+
+
+def test_the_log_has_one_line_a_request_and_no_prompt():
+    with Server(POCKET) as server:
+        server.post("/v1/completions", prompt="confidential", max_tokens=2)
+        server.request("POST", "/v1/completions", {"prompt": "a", "seed": "confidential"})
+        wait_for(lambda: server.log.count("POST /v1/completions") == 2, "two lines")
+        assert "2 reply tokens" in server.log
+        assert "confidential" not in server.log
+
+
+def test_health_is_503_while_the_model_loads():
+    # The model is to come from a hub that accepts connections and never answers.
+    with socket.create_server(("127.0.0.1", 0)) as hub:
+        endpoint = f"http://127.0.0.1:{hub.getsockname()[1]}"
+        env = {"HF_ENDPOINT": endpoint, "HF_HUB_OFFLINE": "0", "no_proxy": "127.0.0.1"}
+        with Server("some/model", env=env, ready=False) as server:
+            status, reply = server.request("GET", "/health")
+            assert (status, reply["error"]["code"]) == (503, "model_loading")
+            assert server.request("POST", "/v1/completions", SHORT)[0] == 503
+            assert server.stop() == 0
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_lets_open_requests_finish(one_slot, number):
+    body = {**ENDLESS, "max_tokens": 1000, "stream": True}
+    with connect(one_slot) as idle, begin(one_slot, body) as busy:
+        data = read_until(busy, b"data: ")
+        one_slot.process.send_signal(number)
+        assert read_all(idle) == b""
+        assert b'"predicted_n":1000' in data + read_all(busy)
+    assert one_slot.process.wait(10) == 0
+
+
+def test_a_second_signal_ends_at_once(one_slot):
+    with begin(one_slot, {**ENDLESS, "stream": True}) as busy:
+        read_until(busy, b"data: ")
+        one_slot.process.terminate()
+        wait_for(lambda: "second signal" in one_slot.log, "the drain")
+        one_slot.process.terminate()
+        assert one_slot.process.wait(5) == 128 + signal.SIGTERM
+
+
+def test_a_drain_gives_up_at_the_timeout():
+    with (
+        Server(POCKET, "-c", 200_000, "--timeout", 1) as server,
+        begin(server, {"prompt": [1] * 190_000, "stream": True}) as busy,
+    ):
+        read_until(busy, b"data: ")
+        assert server.stop() == 0
+        assert b'data: {"error":{"message":"the server is shutting down"' in read_all(busy)
