@@ -22,7 +22,9 @@ endfunction()
 
 add_instruction_set(reference)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set(avx2 -mavx2 -mfma -mf16c)
+  # g++ would regroup a tile's integer sums into trees, which need more registers than there are.
+  set(in_order "$<$<CXX_COMPILER_ID:GNU>:-fno-tree-reassoc$<SEMICOLON>-fno-tree-ter>")
+  set(avx2 -mavx2 -mfma -mf16c ${in_order})
   set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
   # g++ 12 mistakes the placeholder in its own AVX-512 headers for a fault.
   list(APPEND avx512 $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)

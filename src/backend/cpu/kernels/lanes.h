@@ -37,6 +37,11 @@ HEADRACE_INLINE Register load_register(const void* from, int index) {
   return value;
 }
 
+template <class Register>
+HEADRACE_INLINE void store_register(Register value, void* to, int index) {
+  __builtin_memcpy(static_cast<char*>(to) + index * sizeof value, &value, sizeof value);
+}
+
 template <class Isa>
 struct Words {
   typename Isa::U r[kRegisters<Isa>];
@@ -57,6 +62,10 @@ struct Words {
   // From 16 unsigned 16-bit values.
   HEADRACE_INLINE static Words load_u16(const std::byte* from) {
     HEADRACE_LANEWISE(Words, Isa::load_u16(from + 2 * i * kWidth<Isa>));
+  }
+  HEADRACE_INLINE void store(void* to) const {
+    HEADRACE_UNROLL
+    for (int i = 0; i < kRegisters<Isa>; ++i) store_register(r[i], to, i);
   }
   HEADRACE_INLINE void store_i8(std::int8_t* to) const {
     HEADRACE_UNROLL
@@ -105,10 +114,7 @@ struct Floats {
   }
   HEADRACE_INLINE void store(float* to) const {
     HEADRACE_UNROLL
-    for (int i = 0; i < kRegisters<Isa>; ++i) {
-      const F value = r[i];
-      __builtin_memcpy(to + i * kWidth<Isa>, &value, sizeof value);
-    }
+    for (int i = 0; i < kRegisters<Isa>; ++i) store_register(r[i], to, i);
   }
   HEADRACE_INLINE void store(float* to, int count) const {
     if (count >= kLanes) [[likely]] {

@@ -136,9 +136,9 @@ class QuantisedProduct {
   }();
   static_assert(Affine || kRunQuads == kGroupQuads, "the zero point is taken off once a group");
 
-  struct UnpackedBlock {
-    W codes[kQuads];
-    F floats[kGroups + (Affine ? 1 : 0)];
+  struct alignas(64) UnpackedBlock {
+    std::uint32_t codes[kQuads][kLanes];
+    float floats[kGroups + (Affine ? 1 : 0)][kLanes];
   };
 
   // Reads unpacked blocks, and meanwhile fetches the packed ones that come next.
@@ -155,9 +155,9 @@ class QuantisedProduct {
         fetch += 128;
       }
     }
-    HEADRACE_INLINE W codes(int quad) const { return next_block[-1].codes[quad]; }
-    HEADRACE_INLINE F scale(int group) const { return next_block[-1].floats[group]; }
-    HEADRACE_INLINE F bias() const { return next_block[-1].floats[kGroups]; }
+    HEADRACE_INLINE W codes(int quad) const { return W::load(next_block[-1].codes[quad]); }
+    HEADRACE_INLINE F scale(int group) const { return F::load(next_block[-1].floats[group]); }
+    HEADRACE_INLINE F bias() const { return F::load(next_block[-1].floats[kGroups]); }
   };
 
   template <int Rows>
@@ -180,10 +180,11 @@ class QuantisedProduct {
       for (int b = 0; b < count; ++b) {
         packed.advance();
         HEADRACE_UNROLL
-        for (int quad = 0; quad < kQuads; ++quad) slice[b].codes[quad] = packed.codes(quad);
+        for (int quad = 0; quad < kQuads; ++quad) packed.codes(quad).store(slice[b].codes[quad]);
         HEADRACE_UNROLL
-        for (int group = 0; group < kGroups; ++group) slice[b].floats[group] = packed.scale(group);
-        if constexpr (Affine) slice[b].floats[kGroups] = packed.bias();
+        for (int group = 0; group < kGroups; ++group)
+          packed.scale(group).store(slice[b].floats[group]);
+        if constexpr (Affine) packed.bias().store(slice[b].floats[kGroups]);
       }
       const bool last = first + count == blocks && panel + 1 == weights.count;
       const std::byte* fetch = last && product.next != nullptr ? product.next : packed.rest();
