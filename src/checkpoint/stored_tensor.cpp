@@ -33,7 +33,7 @@ void StoredTensor::reject(std::string_view problem) const {
 void check_placement(std::span<const StoredTensor> tensors) {
   std::vector<const StoredTensor*> in_order;
   for (const StoredTensor& tensor : tensors) in_order.push_back(&tensor);
-  std::ranges::stable_sort(in_order, {}, &StoredTensor::offset);
+  std::ranges::sort(in_order, {}, &StoredTensor::offset);
 
   const StoredTensor* previous = nullptr;
   for (const StoredTensor* tensor : in_order) {

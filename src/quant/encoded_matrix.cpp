@@ -25,9 +25,10 @@ void dequantise_row(const Encoding& encoding, const RowParts& parts, std::span<f
   const std::size_t run = stepped ? encoding.subgroup : encoding.span;
   const int middle = 1 << (encoding.bits - 1);
   for (std::size_t first = 0; first < weights.size(); first += run) {
+    const std::size_t step = first / run;
     const auto factor = [&](const std::byte* values, const std::int8_t* steps) {
       const float value = load_scalar(encoding.scalar, values, first / encoding.span);
-      return stepped ? value * static_cast<float>(steps[first / run]) : value;
+      return stepped ? value * static_cast<float>(steps[step]) : value;
     };
     const float scale = factor(parts.scales, parts.scale_steps);
     const float bias = encoding.affine ? factor(parts.biases, parts.bias_steps) : 0;

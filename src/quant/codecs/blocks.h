@@ -34,7 +34,8 @@ void store(void* to, const T& value) {
 inline Bytes field(Bytes bytes, int shift, int width, int to = 0) {
   const auto words = std::bit_cast<Words>(bytes);
   const Words moved = shift >= to ? words >> (shift - to) : words << (to - shift);
-  return std::bit_cast<Bytes>(moved) & static_cast<std::uint8_t>(((1 << width) - 1) << to);
+  const auto mask = static_cast<std::uint8_t>(((1 << width) - 1) << to);
+  return std::bit_cast<Bytes>(moved) & mask;
 }
 
 using Half = std::uint16_t;
