@@ -204,7 +204,8 @@ def test_whitespace_control():
         )
 
     def tag(opener, body, closer, signs=("", "", "-", "+")):
-        return f"{gap()}{opener}{rng.choice(['', '', '-', '+'])} {body} {rng.choice(signs)}{closer}{gap()}"
+        left, right = rng.choice(["", "", "-", "+"]), rng.choice(signs)
+        return f"{gap()}{opener}{left} {body} {right}{closer}{gap()}"
 
     def piece():
         return rng.choice(
@@ -237,7 +238,8 @@ def test_string_operations():
                 f"[{number()}:{number()}:{number() or ''}]",
                 f"[{number()}]",
                 f".{rng.choice(['split', 'rsplit'])}({rng.choice([part(), None])}, {number()})",
-                f".{rng.choice(['strip', 'lstrip', 'rstrip', 'partition', 'rpartition'])}({part()})",
+                f".{rng.choice(['strip', 'lstrip', 'rstrip'])}({part()})",
+                f".{rng.choice(['partition', 'rpartition'])}({part()})",
                 f".{rng.choice(['find', 'rfind', 'count', 'endswith'])}({part()}, {number()})",
                 f".replace({rng.choice([part(), repr('')])}, {part()}, {number()})",
                 f".{rng.choice(['title', 'capitalize', 'lower', 'upper', 'splitlines'])}()",

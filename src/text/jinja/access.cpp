@@ -42,10 +42,6 @@ Found find_attribute(const Value& object, const Value& key) {
   return object.loop() == nullptr ? Found() : loop_attribute(*object.loop(), name->view());
 }
 
-bool is_sequence(const Value& value) {
-  return value.is<Text>() || (value.list() != nullptr && value.list()->is_sequence());
-}
-
 Text characters_between(const Text& text, std::size_t first, std::size_t count) {
   const Text rest = text.substr(offset_of_character(text.view(), first));
   return rest.substr(0, offset_of_character(rest.view(), count));
@@ -53,7 +49,7 @@ Text characters_between(const Text& text, std::size_t first, std::size_t count) 
 
 Found find_item(const Value& object, const Value& key) {
   if (const Dict* dict = object.dict()) return found(dict->find(key));
-  if (!key.integer() || !is_sequence(object)) return std::nullopt;
+  if (!key.integer() || !is_subscriptable(object)) return std::nullopt;
   const auto size = static_cast<std::int64_t>(length(object));
   std::int64_t index = key.expect_index();
   if (index < 0) index += size;
@@ -83,7 +79,7 @@ Value get_item(const Value& object, const Value& key) {
 }
 
 Value get_slice(const Value& object, const Value& start, const Value& stop, const Value& step) {
-  if (!is_sequence(object)) object.refuse("slice");
+  if (!is_subscriptable(object)) object.refuse("slice");
   const auto size = static_cast<std::int64_t>(length(object));
   const std::int64_t stride = step.given() ? step.expect_index() : 1;
   if (stride == 0) fail("a slice's step cannot be zero");

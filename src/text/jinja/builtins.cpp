@@ -14,7 +14,7 @@ void Arguments::bind_into(std::span<const std::string_view> names, std::span<Val
   }
   std::ranges::copy(positional, values.begin());
   for (const auto& [name, value] : named) {
-    spend(names.size());
+    spend(names.size() * (1 + (name.size() / kBytesPerStep)));
     const std::size_t index = std::ranges::find(names, name.view()) - names.begin();
     if (index == names.size()) fail("{} has no parameter '{}'", callee, excerpt(name.view()));
     if (!values[index].is<Omitted>()) fail("{} is given '{}' twice", callee, excerpt(name.view()));

@@ -79,7 +79,7 @@ Text convert(const Value& value, const Layout& layout) {
     case 'i':
       return to_text(expect_filter("int")(value.is<Integer>() ? value : value.expect_number(), {}));
     case 'x':
-      return Text(fmt::format("{:x}", value.expect_index()));
+      return Text(fmt::format("{:x}", value.expect_integer()));
     case 'e':
       return Text(fmt::format("{:.{}e}", value.expect_number(), precision));
     case 'f':
@@ -89,7 +89,7 @@ Text convert(const Value& value, const Layout& layout) {
     default:
       break;
   }
-  const Text text = layout.conversion == 'r' ? to_repr(value) : to_text(value);
+  Text text = layout.conversion == 'r' ? to_repr(value) : to_text(value);
   if (!layout.precision) return text;
   return text.substr(0, offset_of_character(text.view(), precision));
 }

@@ -13,12 +13,12 @@ namespace {
 
 Value range(const Value& /*self*/, const Arguments& arguments) {
   const auto [first, second, third] = arguments.bind("start", "stop", "step");
-  const std::int64_t start = second.is<Omitted>() ? 0 : first.expect_index();
-  const std::int64_t stop = (second.is<Omitted>() ? first : second).expect_index();
-  const std::int64_t step = third.is<Omitted>() ? 1 : third.expect_index();
+  const Integer start = second.is<Omitted>() ? 0 : first.expect_integer();
+  const Integer stop = (second.is<Omitted>() ? first : second).expect_integer();
+  const Integer step = third.is<Omitted>() ? 1 : third.expect_integer();
   if (step == 0) fail("a range's step cannot be zero");
   std::vector<Value> numbers;
-  for (std::int64_t i = start; step > 0 ? i < stop : i > stop; i += step) {
+  for (Integer i = start; step > 0 ? i < stop : i > stop; i += step) {
     if (numbers.size() == kMaxRange) fail("a range has more than {} items", kMaxRange);
     numbers.emplace_back(i);
   }

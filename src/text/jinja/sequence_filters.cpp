@@ -87,18 +87,18 @@ Value first(const Value& self, const Arguments& arguments) {
   if (is_generator(self) && self.list()->consumed < self.list()->items.size()) {
     return self.list()->items[self.list()->consumed++];
   }
-  return get_item(self.is<Text>() ? self : to_list(self, {}), 0);
+  return get_item(is_subscriptable(self) ? self : to_list(self, {}), 0);
 }
 
 Value last(const Value& self, const Arguments& arguments) {
   arguments.bind();
   if (is_generator(self)) self.refuse("take the last item of");
-  return get_item(self.is<Text>() ? self : to_list(self, {}), -1);
+  return get_item(is_subscriptable(self) ? self : to_list(self, {}), -1);
 }
 
 Value reverse(const Value& self, const Arguments& arguments) {
   arguments.bind();
-  const Value reversed = get_slice(self.is<Text>() ? self : to_list(self, {}), {}, {}, -1);
+  const Value reversed = get_slice(is_subscriptable(self) ? self : to_list(self, {}), {}, {}, -1);
   return self.is<Text>() || is_generator(self) ? reversed : generator(reversed.list()->items);
 }
 

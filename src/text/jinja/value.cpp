@@ -74,11 +74,15 @@ const Text& Value::expect_text() const {
   return *text;
 }
 
-std::int64_t Value::expect_index() const {
-  constexpr Integer kFar = Integer{1} << 40;
+Integer Value::expect_integer() const {
   const auto value = integer();
   if (!value) refuse("take an integer from");
-  return static_cast<std::int64_t>(std::clamp(*value, -kFar, kFar));
+  return *value;
+}
+
+std::int64_t Value::expect_index() const {
+  constexpr Integer kFar = Integer{1} << 40;
+  return static_cast<std::int64_t>(std::clamp(expect_integer(), -kFar, kFar));
 }
 
 double Value::expect_number() const {
@@ -213,6 +217,10 @@ std::vector<Value> pairs_of(const Dict& dict) {
     pairs.push_back(make_list({key, value}, List::Kind::tuple));
   }
   return pairs;
+}
+
+bool is_subscriptable(const Value& value) {
+  return value.is<Text>() || (value.list() != nullptr && value.list()->is_sequence());
 }
 
 std::size_t length(const Value& value) {

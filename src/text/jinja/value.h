@@ -99,6 +99,7 @@ class Value {
 
   // These throw an Error for any other type. An index is clamped far beyond any length.
   const Text& expect_text() const;
+  Integer expect_integer() const;
   std::int64_t expect_index() const;
   double expect_number() const;
 
@@ -208,6 +209,9 @@ Value make_dict(Dict dict, Origin origin = kFromTemplate);
 
 // A dict's entries as (key, value) tuples.
 std::vector<Value> pairs_of(const Dict& dict);
+
+// A string, or a list that takes subscripts.
+bool is_subscriptable(const Value& value);
 
 std::size_t length(const Value& value);
 
