@@ -30,9 +30,9 @@ def make_request(length, **fields):
     return {"prompt": prompt, "max_tokens": REPLY, "ignore_eos": True, "echo": True, **fields}
 
 
-# The first reply crosses into a third partition, and the second into a second.
+# The first prompt spans three partitions, and the second's reply crosses into a new one.
 REQUESTS = [
-    make_request(2 * PARTITION - 5),
+    make_request(2 * PARTITION + 9),
     make_request(PARTITION - 1, seed=1, **SAMPLED),
     make_request(33, seed=2, **SAMPLED),
     make_request(1),
@@ -81,9 +81,11 @@ def test_instruction_sets(baseline, name):
     if not INSTRUCTION_SETS[name] <= CPU_FLAGS:
         pytest.skip(f"this CPU lacks {name}")
     model, expected = baseline
+    # The reference is slow, and attention is the same in every format, so one has the long prompts.
+    first = 2 if name == "reference" and model != POCKET else 0
     with serve(model, "--isa", name) as server:
         assert f"({name}," in server.log
-        assert_same([answer(server, one) for one in REQUESTS], expected)
+        assert_same([answer(server, one) for one in REQUESTS[first:]], expected[first:])
 
 
 @pytest.mark.parametrize(("slots", "chunk"), [(8, 512), (3, 19)])
