@@ -4,7 +4,7 @@
 #include <array>
 #include <cmath>
 #include <compare>
-#include <numeric>
+#include <set>
 
 #include "base/error.h"
 #include "text/jinja/formatting.h"
@@ -241,12 +241,13 @@ bool equal(const Value& left, const Value& right) {
 bool less(const Value& left, const Value& right) { return std::is_lt(compare(left, right)); }
 
 std::vector<std::size_t> sorted_order(const std::vector<Value>& keys, bool reverse) {
-  std::vector<std::size_t> order(keys.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, [&](std::size_t a, std::size_t b) {
+  const auto before = [&](std::size_t a, std::size_t b) {
     return reverse ? less(keys[b], keys[a]) : less(keys[a], keys[b]);
-  });
-  return order;
+  };
+  // A tree keeps equal keys in order, and stays in bounds when NaN makes the order inconsistent.
+  std::multiset<std::size_t, decltype(before)> order(before);
+  for (std::size_t i = 0; i < keys.size(); ++i) order.insert(i);
+  return {order.begin(), order.end()};
 }
 
 }  // namespace headrace::text::jinja

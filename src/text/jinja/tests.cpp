@@ -46,7 +46,7 @@ bool is_iterable(const Value& value) {
   return is_sequence(value) || value.list() != nullptr || value.loop() != nullptr;
 }
 
-const Value& required(const Value& argument) {
+Value required(const Value& argument) {
   if (argument.is<Omitted>()) argument.refuse("test against");
   return argument;
 }
