@@ -92,7 +92,7 @@ Model::Model(const std::filesystem::path& path, const checkpoint::Checkpoint& ch
 }
 
 Reply Model::generate(Prompt prompt, const ReplyOptions& options, Wake wake) {
-  // The engine would refuse it too, but only after an echo had turned every token into an event.
+  // The engine would refuse it too, but only after an echo had spelled out every token.
   if (std::cmp_greater(prompt.tokens.size(), description().context)) {
     throw engine::PromptTooLong(static_cast<int>(prompt.tokens.size()), description().context);
   }

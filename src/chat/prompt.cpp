@@ -127,9 +127,9 @@ Prompt PromptBuilder::build(const Conversation& conversation) const {
   const text::RenderedText rendered = render(conversation, messages);
   const std::vector<text::ProtectedRange> ranges = protected_ranges(rendered, messages);
   Prompt prompt{.tokens = tokenizer_.encode(rendered.text, {.protected_ranges = ranges}),
-                .start = reply_start(rendered)};
+                .start = reply_start(rendered),
+                .turn_end = tokenizer_.find("<|im_end|>")};
   if (!spec_.source) {
-    prompt.turn_end = tokenizer_.find("<|im_end|>");
     prompt.notices.push_back(
         {"no_chat_template", "The model has no chat template, so plain ChatML was used."});
   }

@@ -22,7 +22,7 @@ struct Notice {
 struct Prompt {
   std::vector<Token> tokens;
   ReplyStart start = ReplyStart::content;
-  std::optional<Token> turn_end = {};  // A stop token that the checkpoint may not list.
+  std::optional<Token> turn_end = {};  // A stop token that base models do not list.
   std::vector<Notice> notices = {};
 };
 

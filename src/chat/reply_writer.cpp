@@ -42,10 +42,17 @@ ReplyWriter::ReplyWriter(const text::Tokenizer& tokenizer, const Prompt& prompt,
       stops_(options.stop_strings) {
   ending_.notices = prompt.notices;
   if (!options.echo) return;
-  for (const Token token : prompt.tokens) {
-    echo({.sample = {.chosen = {.token = token}}, .scored = false});
-    if (options.top_logprobs) break;  // The engine reports the rest, with their scores.
+  if (options.top_logprobs && !prompt.tokens.empty()) {
+    // The engine reports the rest, with their scores.
+    echo({.sample = {.chosen = {.token = prompt.tokens.front()}}, .scored = false});
+    return;
   }
+  Delta whole;
+  for (const Token token : prompt.tokens) {
+    whole.text.content += decoder_.feed(tokenizer_.bytes(token));
+  }
+  code_points_ = count_code_points(whole.text.content);
+  mailbox_->put(std::move(whole));
 }
 
 void ReplyWriter::on_prompt_token(const engine::Sample& sample) { echo({.sample = sample}); }

@@ -22,6 +22,7 @@ namespace headrace::cli {
 namespace {
 
 constexpr int kInterruptedStatus = 128 + SIGINT;
+constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 
 std::atomic<bool> interrupted = false;
 sem_t news;  // Posted for the reply's events, and for Ctrl-C.
@@ -136,6 +137,7 @@ std::optional<std::string> read_line(bool interactive) {
     interrupted = false;
     std::string line;
     if (std::getline(std::cin, line)) {
+      if (line.starts_with(kByteOrderMark)) line.erase(0, kByteOrderMark.size());
       if (line.ends_with('\r')) line.pop_back();
       return line;
     }

@@ -7,6 +7,7 @@
 #include <array>
 #include <chrono>
 #include <ctime>
+#include <mutex>
 #include <string_view>
 #include <utility>
 
@@ -20,6 +21,7 @@ using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::seconds kKeepAliveInterval{5};
 constexpr std::size_t kLargeBodyBytes = std::size_t{1} << 20;
+constexpr std::size_t kMaxTokenizedIds = std::size_t{1} << 23;
 constexpr std::string_view kModelPath = "/v1/models/";
 
 // The time taken depends on the key's length alone.
@@ -99,8 +101,9 @@ Json tokenize_reply(const Field& body, const chat::Model& model) {
   const bool pieces = body["with_pieces"].boolean().value_or(false);
   const bool strings = body["return_token_strs"].boolean().value_or(false);
   const std::vector<Token> tokens = read_tokenized(body, model);
-  if ((pieces || strings) && tokens.size() > kMaxListedTokens) {
-    fail("the text has {} tokens, and at most {} can be spelled", tokens.size(), kMaxListedTokens);
+  const std::size_t most = pieces || strings ? kMaxListedTokens : kMaxTokenizedIds;
+  if (tokens.size() > most) {
+    fail("the text has {} tokens, and at most {} can be returned", tokens.size(), most);
   }
   Json reply{{"count", tokens.size()}, {"max_model_len", model.description().context}};
   if (strings) reply["token_strs"] = Json::array();
@@ -192,12 +195,10 @@ chat::Model& Api::model() const {
 
 void Api::with_body(Exchange& exchange, const std::function<void(const Field&)>& use) {
   const std::string text = exchange.read_body();
-  // Parsed and tokenised, a body takes many times its size, so large ones take turns.
-  std::unique_lock turn(large_body_mutex_, std::defer_lock);
-  if (text.size() > kLargeBodyBytes) {
-    turn.lock();
-    exchange.wait({});  // The client may have left meanwhile.
-  }
+  // Parsed and tokenised, a body takes many times its size, so bodies take turns. Large ones have
+  // a queue of their own, where they cannot hold up the rest.
+  const std::lock_guard turn(text.size() > kLargeBodyBytes ? parsing_large_ : parsing_);
+  exchange.wait({});  // The client may have left meanwhile.
   const Json body = parse_json(text, "the body");
   use(Field(body));
 }

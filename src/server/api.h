@@ -3,7 +3,6 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
-#include <mutex>
 #include <string>
 #include <vector>
 
@@ -11,6 +10,7 @@
 #include "server/field.h"
 #include "server/http.h"
 #include "server/openai_request.h"
+#include "server/turnstile.h"
 
 namespace headrace::server {
 
@@ -49,7 +49,8 @@ class Api final : public Handler {
   std::vector<std::string> names_;
   std::int64_t created_;
   std::atomic<chat::Model*> model_ = nullptr;
-  std::mutex large_body_mutex_;
+  Turnstile parsing_{8};
+  Turnstile parsing_large_{1};
 };
 
 }  // namespace headrace::server

@@ -392,7 +392,7 @@ void raise_descriptor_limit() {
 Tcp::acceptor listen_on(asio::io_context& context, const ListenOptions& options) {
   try {
     const auto found = Tcp::resolver(context).resolve(options.host, std::to_string(options.port),
-                                                      Tcp::resolver::passive);
+                                                      Tcp::resolver::numeric_service);
     // Clients that are told "localhost" all try 127.0.0.1, and only some try ::1.
     const auto ipv4 = std::find_if(found.begin(), found.end(), [](const auto& entry) {
       return entry.endpoint().address().is_v4();

@@ -25,7 +25,7 @@ const Json& unsupported_fields() {
     "chat_template": "", "continue_final_message": false, "truncate_prompt_tokens": null,
     "typical_p": 1, "mirostat": 0, "dry_multiplier": 0, "dynatemp_range": 0, "top_n_sigma": -1,
     "bad_words": [], "allowed_token_ids": null, "include_stop_str_in_output": false,
-    "prompt_logprobs": null
+    "prompt_logprobs": null, "n_probs": 0, "include_reasoning": true
   })",
                                         "the table of unsupported fields");
   return fields;
@@ -36,8 +36,9 @@ void refuse_unsupported(const Field& body) {
     const Field field = body[entry.key()];
     if (field && field.json() != entry.value()) field.unsupported();
   }
-  if (const Field format = body["response_format"]) {
-    if (format["type"].required().string() != "text") format["type"].unsupported();
+  const Field format = body["response_format"];
+  if (format && format.json() != Json::object() && format["type"].required().string() != "text") {
+    format["type"].unsupported();
   }
   const Field choice = body["tool_choice"];
   if (choice && choice.json() != "auto" && choice.json() != "none") choice.unsupported();

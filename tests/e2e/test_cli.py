@@ -128,7 +128,7 @@ def test_a_chat_remembers_until_it_is_cleared():
 
 def test_the_system_message_outlives_clear():
     system = ["--system", "The code is 4821."]
-    result = run("chat", POCKET, *system, *GREEDY, stdin="/clear\nWhat is the code?\n")
+    result = run("chat", POCKET, *system, *GREEDY, stdin="\ufeff/clear\nWhat is the code?\n")
     assert result.stdout == "The code is 4821.\n"
 
 
