@@ -92,10 +92,9 @@ def print_table(ours: list[Entry], theirs: list[Entry]) -> None:
     for test, speeds in sorted(our_speeds.items()):
         ratios = [a / b for a, b in zip(speeds, their_speeds[test], strict=True)]
         share = f"{statistics.median(shares[test]):.0%}" if shares[test] else ""
-        print(
-            f"| {test} | {statistics.median(speeds):.1f} | {statistics.median(their_speeds[test]):.1f}"
-            f" | {statistics.median(ratios):.2f} | {min(ratios):.2f} to {max(ratios):.2f} | {share} |"
-        )
+        mine, peer, ratio = map(statistics.median, (speeds, their_speeds[test], ratios))
+        spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
+        print(f"| {test} | {mine:.1f} | {peer:.1f} | {ratio:.2f} | {spread} | {share} |")
 
 
 def main() -> None:

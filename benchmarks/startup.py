@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measure how soon `headrace serve` is ready from a cold file, and its peak memory under load.
 
-Both are given against the file: the time that it takes to read it once, cold, and its size. Linux only.
+Both are set against the file: the time to read it once, cold, and its size. Linux only.
 """
 
 from __future__ import annotations

@@ -4,6 +4,10 @@ add_library(headrace_test_support INTERFACE)
 target_include_directories(headrace_test_support INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(headrace_test_support INTERFACE headrace_base GTest::gmock GTest::gtest_main)
 
+add_library(random_model STATIC support/random_model.cpp)
+target_include_directories(random_model PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(random_model PUBLIC headrace_checkpoint)
+
 # headrace_test(NAME SOURCES ... LINK target...) makes the program tests/NAME_test.
 function(headrace_test name)
   cmake_parse_arguments(PARSE_ARGV 1 test "" "" "SOURCES;LINK")

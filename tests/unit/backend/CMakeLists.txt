@@ -1,0 +1,20 @@
+add_library(emulated_kernels INTERFACE)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(isa ${PROJECT_SOURCE_DIR}/src/backend/cpu/isa)
+  add_library(emulated_avx512 STATIC ${isa}/avx512.cpp ${isa}/avx512_vnni.cpp)
+  target_include_directories(emulated_avx512 SYSTEM PRIVATE stand_in)
+  target_compile_definitions(emulated_avx512 PRIVATE
+    kAvx512Kernels=kEmulatedAvx512Kernels kAvx512VnniKernels=kEmulatedAvx512VnniKernels)
+  target_compile_options(emulated_avx512 PRIVATE -O1 -mavx2 -mfma -mf16c -Wno-psabi)
+  target_link_libraries(emulated_avx512 PRIVATE headrace_backend)
+  set_target_properties(emulated_avx512 PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  target_link_libraries(emulated_kernels INTERFACE emulated_avx512)
+endif()
+
+headrace_test(backend
+  SOURCES decoder_test.cpp kernels_test.cpp sampler_test.cpp
+  LINK emulated_kernels random_model headrace_model)
+
+add_executable(same_bits same_bits.cpp)
+target_link_libraries(same_bits PRIVATE emulated_kernels random_model headrace_model)
+set_target_properties(same_bits PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

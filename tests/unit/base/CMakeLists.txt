@@ -1,0 +1,1 @@
+headrace_test(base SOURCES base_test.cpp)
