@@ -13,7 +13,7 @@ BUILD_PACKAGES=(
 )
 # Boost's versions conflict with each other, so any that is there will do.
 [[ -e /usr/include/boost/beast.hpp ]] || BUILD_PACKAGES+=('libboost1.81-dev|libboost-dev')
-TEST_PACKAGES=(libgtest-dev libgmock-dev libsimde-dev)
+TEST_PACKAGES=(libgtest-dev libgmock-dev)
 
 say() { printf '==> %s\n' "$*" >&2; }
 

@@ -29,6 +29,9 @@ File::File(std::filesystem::path path)
     fail("{}: expected a regular file", path_.string());
   }
   size_ = static_cast<std::uint64_t>(status.st_size);
+#ifdef POSIX_FADV_SEQUENTIAL
+  posix_fadvise(descriptor_, 0, 0, POSIX_FADV_SEQUENTIAL);
+#endif
 }
 
 File::~File() { close(descriptor_); }
@@ -45,14 +48,6 @@ void File::read(std::uint64_t offset, std::span<std::byte> out) const {
     offset += static_cast<std::uint64_t>(count);
     out = out.subspan(static_cast<std::size_t>(count));
   }
-}
-
-void File::prefetch([[maybe_unused]] std::uint64_t offset,
-                    [[maybe_unused]] std::uint64_t size) const {
-#ifdef POSIX_FADV_WILLNEED
-  posix_fadvise(descriptor_, static_cast<off_t>(offset), static_cast<off_t>(size),
-                POSIX_FADV_WILLNEED);
-#endif
 }
 
 void MemorySource::read(std::uint64_t offset, std::span<std::byte> out) const {

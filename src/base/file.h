@@ -16,9 +16,6 @@ class ByteSource {
 
   // Fills `out`, or throws an Error that names the source.
   virtual void read(std::uint64_t offset, std::span<std::byte> out) const = 0;
-
-  // A hint that the range will be read soon.
-  virtual void prefetch(std::uint64_t /*offset*/, std::uint64_t /*size*/) const {}
 };
 
 // A regular file, opened for reading. It is read and not mapped: a mapping would count twice
@@ -34,7 +31,6 @@ class File final : public ByteSource {
   std::uint64_t size() const { return size_; }
 
   void read(std::uint64_t offset, std::span<std::byte> out) const override;
-  void prefetch(std::uint64_t offset, std::uint64_t size) const override;
 
  private:
   std::filesystem::path path_;

@@ -61,13 +61,6 @@ EncodedMatrix EncodedMatrix::slice(int first_row, int row_count) const {
   return part;
 }
 
-void EncodedMatrix::prefetch() const {
-  for (int plane = 0; plane < kMaxPlanes; ++plane) {
-    const std::uint64_t bytes = rows * row_bytes(plane);
-    if (bytes != 0) planes[plane].source->prefetch(planes[plane].offset, bytes);
-  }
-}
-
 void RowReader::read(const EncodedMatrix& matrix) {
   matrix_ = matrix;
   for (int plane = 0; plane < kMaxPlanes; ++plane) {
@@ -76,16 +69,6 @@ void RowReader::read(const EncodedMatrix& matrix) {
     grow(stored_[plane], bytes);
     matrix.planes[plane].source->read(matrix.planes[plane].offset, {stored_[plane].data(), bytes});
   }
-
-  const Encoding& encoding = matrix.codec.encoding;
-  const std::size_t scale_bytes =
-      static_cast<std::size_t>(matrix.spans()) * bytes_of(encoding.scalar);
-  const std::size_t steps = encoding.subgroup == 0 ? 0 : matrix.columns / encoding.subgroup;
-  grow(codes_, encoding.plain() ? 0 : matrix.columns);
-  grow(scales_, scale_bytes);
-  grow(biases_, encoding.affine ? scale_bytes : 0);
-  grow(scale_steps_, steps);
-  grow(bias_steps_, steps);
 }
 
 RowParts RowReader::split(int row) {
@@ -95,12 +78,20 @@ RowParts RowReader::split(int row) {
   for (int plane = 0; plane < kMaxPlanes; ++plane) {
     stored[plane] = stored_[plane].data() + row * matrix_.row_bytes(plane);
   }
-  const RowParts parts{.codes = codes_.data(),
-                       .scales = scales_.data(),
-                       .biases = biases_.data(),
-                       .scale_steps = scale_steps_.data(),
-                       .bias_steps = bias_steps_.data()};
-  matrix_.codec.split(matrix_.codec.encoding, stored, spans, parts);
+  const Encoding& encoding = matrix_.codec.encoding;
+  const std::size_t codes = encoding.plain() ? 0 : matrix_.columns;
+  const std::size_t floats = static_cast<std::size_t>(spans) * bytes_of(encoding.scalar);
+  const std::size_t steps = encoding.subgroup == 0 ? 0 : matrix_.columns / encoding.subgroup;
+  std::vector<std::byte>& buffer = parts_[row % kKeptRows];
+  grow(buffer, codes + 2 * (floats + steps));
+  std::byte* const scales = buffer.data() + codes;
+  auto* const scale_steps = reinterpret_cast<std::int8_t*>(scales + 2 * floats);
+  const RowParts parts{.codes = reinterpret_cast<std::uint8_t*>(buffer.data()),
+                       .scales = scales,
+                       .biases = scales + floats,
+                       .scale_steps = scale_steps,
+                       .bias_steps = scale_steps + steps};
+  matrix_.codec.split(encoding, stored, spans, parts);
   return parts;
 }
 

@@ -28,9 +28,6 @@ struct EncodedMatrix {
   std::uint64_t stored_bytes() const;
 
   EncodedMatrix slice(int first_row, int row_count) const;
-
-  // Hints that all of it will be read soon.
-  void prefetch() const;
 };
 
 // Reads rows and splits them into their parts. Keep one per thread: it reuses its buffers.
@@ -39,17 +36,16 @@ class RowReader {
   // Reads all of `matrix`, so slice a large one first.
   void read(const EncodedMatrix& matrix);
 
-  // The parts of a row of the matrix last read, valid until the next call.
+  // The parts of a row of the matrix last read. Those of kKeptRows neighbouring rows stay valid
+  // together.
   RowParts split(int row);
+
+  static constexpr int kKeptRows = 16;
 
  private:
   EncodedMatrix matrix_;
   std::array<std::vector<std::byte>, kMaxPlanes> stored_;
-  std::vector<std::uint8_t> codes_;
-  std::vector<std::byte> scales_;
-  std::vector<std::byte> biases_;
-  std::vector<std::int8_t> scale_steps_;
-  std::vector<std::int8_t> bias_steps_;
+  std::array<std::vector<std::byte>, kKeptRows> parts_;
 };
 
 float load_scalar(Scalar type, const std::byte* values, std::size_t index);

@@ -40,13 +40,15 @@ void put_scalar(std::vector<std::byte>& bytes, Scalar type, float value) {
   auto bits = std::bit_cast<std::uint32_t>(value);
   if (type == Scalar::bf16) bits >>= 16;
   if (type == Scalar::f16) bits = float_to_f16(value);
-  for (int i = 0; i < quant::bytes_of(type); ++i) bytes.push_back(static_cast<std::byte>(bits >> 8 * i));
+  for (int i = 0; i < quant::bytes_of(type); ++i)
+    bytes.push_back(static_cast<std::byte>(bits >> 8 * i));
 }
 
 void put_span(std::vector<std::byte>& bytes, Random& random, const Encoding& encoding, float size,
               int fixed_code) {
   const int levels = 1 << encoding.bits;
-  const float scale = random.between(-size, size) * (encoding.plain() ? 2 : 6.0F / static_cast<float>(levels)) /
+  const float scale = random.between(-size, size) *
+                      (encoding.plain() ? 2 : 6.0F / static_cast<float>(levels)) /
                       (encoding.subgroup == 0 ? 1.0F : 64.0F);
   std::vector<std::byte> steps(steps_of(encoding));
   for (std::byte& step : steps) step = static_cast<std::byte>(random.bits());
@@ -90,7 +92,8 @@ class Builder {
 
  private:
   checkpoint::Matrix matrix(int rows, int columns) {
-    while (columns % encodings_[++turn_ % encodings_.size()].span != 0) {}
+    while (columns % encodings_[++turn_ % encodings_.size()].span != 0) {
+    }
     return random_matrix(random_, encodings_[turn_ % encodings_.size()], rows, columns);
   }
   checkpoint::Linear linear(int rows, int columns) { return {matrix(rows, columns), {}}; }
@@ -100,15 +103,23 @@ class Builder {
     const auto [heads, kv_heads, size, gated] = a_.attention;
     return {linear(heads * size * (gated ? 2 : 1), a_.hidden),
             {matrix(kv_heads * size, a_.hidden), gains(kv_heads * size)},
-            linear(kv_heads * size, a_.hidden), linear(a_.hidden, heads * size), gains(size), gains(size)};
+            linear(kv_heads * size, a_.hidden),
+            linear(a_.hidden, heads * size),
+            gains(size),
+            gains(size)};
   }
 
   checkpoint::DeltaTensors delta() {
     const checkpoint::DeltaShape& d = a_.delta;
-    return {matrix(d.channels(), a_.hidden), matrix(d.values(), a_.hidden),
-            matrix(d.value_heads, a_.hidden), matrix(d.value_heads, a_.hidden),
-            matrix(a_.hidden, d.values()), random_.floats(d.channels() * d.conv_width, -1, 1),
-            random_.floats(d.value_heads, -0.2F, -0.01F), gains(d.value_heads), gains(d.value_size)};
+    return {matrix(d.channels(), a_.hidden),
+            matrix(d.values(), a_.hidden),
+            matrix(d.value_heads, a_.hidden),
+            matrix(d.value_heads, a_.hidden),
+            matrix(a_.hidden, d.values()),
+            random_.floats(d.channels() * d.conv_width, -1, 1),
+            random_.floats(d.value_heads, -0.2F, -0.01F),
+            gains(d.value_heads),
+            gains(d.value_size)};
   }
 
   checkpoint::SwigluTensors swiglu(int width) {
@@ -116,8 +127,8 @@ class Builder {
   }
 
   checkpoint::MixtureTensors mixture() {
-    checkpoint::MixtureTensors made{matrix(a_.experts, a_.hidden), {}, matrix(1, a_.hidden),
-                                    swiglu(a_.shared_ffn)};
+    checkpoint::MixtureTensors made{
+        matrix(a_.experts, a_.hidden), {}, matrix(1, a_.hidden), swiglu(a_.shared_ffn)};
     for (int i = 0; i < a_.experts; ++i) made.experts.push_back(swiglu(a_.ffn));
     return made;
   }
@@ -198,7 +209,11 @@ RandomModel ragged_dense() {
   checkpoint::Architecture a = hybrid();
   a.hidden = 51;
   a.attention = {.query_heads = 7, .kv_heads = 1, .head_size = 18, .gated = false};
-  a.delta = {.key_heads = 2, .value_heads = 6, .key_size = 9, .value_size = 21, .conv_width = 3,
+  a.delta = {.key_heads = 2,
+             .value_heads = 6,
+             .key_size = 9,
+             .value_size = 21,
+             .conv_width = 3,
              .tiled_heads = true};
   a.ffn = 77;
   std::vector<Encoding> encodings = all_encodings();

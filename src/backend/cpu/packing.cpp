@@ -1,9 +1,11 @@
 #include "backend/cpu/packing.h"
 
+#include <algorithm>
 #include <array>
 #include <cassert>
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 namespace headrace::backend::cpu {
 namespace {
@@ -12,83 +14,130 @@ using quant::Encoding;
 using quant::RowParts;
 using quant::Scalar;
 
+using PanelRows = std::array<RowParts, kLanes>;
+using Four = std::uint32_t __attribute__((vector_size(16)));
+
 // Of a plain weight in its panel, in values.
 std::size_t plain_index(Scalar type, int lane, std::size_t column) {
   if (type == Scalar::bf16) return (column / 2 * kLanes + lane) * 2 + column % 2;
   return column * kLanes + lane;
 }
 
-// Deals `bytes` of a row out to one lane of a panel, `Unit` bytes at a time.
-template <std::size_t Unit>
-void deal(const void* row, std::size_t bytes, int lane, std::byte* panel) {
-  const auto* from = static_cast<const std::byte*>(row);
-  std::byte* to = panel + lane * Unit;
-  for (; bytes >= Unit; bytes -= Unit, from += Unit, to += kLanes * Unit) {
-    std::memcpy(to, from, Unit);
+// One part of each of a panel's rows, read from start to end.
+class Lanes {
+ public:
+  template <class Part>
+  Lanes(const PanelRows& rows, Part RowParts::* part) {
+    for (int lane = 0; lane < kLanes; ++lane) {
+      rows_[lane] = reinterpret_cast<const std::byte*>(rows[lane].*part);
+    }
   }
-  if (Unit > 2 && bytes > 0) std::memcpy(to, from, bytes);
-}
 
-void pack_plain(const Panels& panels, const RowParts& row, int lane, std::byte* panel) {
+  // Writes each row's next `count` values, interleaved.
+  template <std::size_t Bytes>
+  void deal(std::size_t count, std::byte* out, std::size_t out_bytes = Bytes) {
+    const std::size_t done = std::exchange(done_, done_ + count * Bytes);
+    for (int lane = 0; lane < kLanes; ++lane) {
+      const std::byte* from = rows_[lane] + done;
+#pragma GCC unroll 4
+      for (std::size_t i = 0; i < count; ++i) {
+        std::memcpy(out + (i * kLanes + lane) * out_bytes, from + i * Bytes, Bytes);
+      }
+    }
+  }
+
+  // Four 32-bit values from each of four rows, transposed. It does not move on.
+  [[gnu::always_inline]] void peek(int first_lane, std::size_t offset, Four* out) const {
+    std::array<Four, 4> in;
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; ++i) std::memcpy(&in[i], rows_[first_lane + i] + offset, sizeof(Four));
+    const auto low = [](Four a, Four b) { return Four{a[0], b[0], a[1], b[1]}; };
+    const auto high = [](Four a, Four b) { return Four{a[2], b[2], a[3], b[3]}; };
+    out[0] = low(low(in[0], in[2]), low(in[1], in[3]));
+    out[1] = high(low(in[0], in[2]), low(in[1], in[3]));
+    out[2] = low(high(in[0], in[2]), high(in[1], in[3]));
+    out[3] = high(high(in[0], in[2]), high(in[1], in[3]));
+  }
+
+ private:
+  std::array<const std::byte*, kLanes> rows_;
+  std::size_t done_ = 0;
+};
+
+void pack_plain(const Panels& panels, const PanelRows& rows, std::byte* out) {
+  // A stretch that the first-level cache holds, since each row passes over all of it.
+  constexpr int kStretch = 128;
   const Scalar type = panels.encoding.scalar;
-  const auto bytes = static_cast<std::size_t>(panels.columns) * quant::bytes_of(type);
-  (type == Scalar::f16 ? deal<2> : deal<4>)(row.scales, bytes, lane, panel);
-}
-
-template <int Bits>
-void pack_block(const std::uint8_t* codes, int lane, std::byte* out) {
-  static constexpr BitPlan kPlan = bit_plan(Bits);
-  std::array<std::uint32_t, Bits> words{};
-#pragma GCC unroll 8
-  for (int quad = 0; quad < kQuads; ++quad) {
-    std::uint32_t four = 0;
-    std::memcpy(&four, codes + 4 * quad, sizeof four);
-#pragma GCC unroll 3
-    for (const BitPiece& piece : kPlan.pieces[quad]) {
-      const bool whole = piece.width == Bits;
-      words[piece.word] |= (whole ? four : four >> piece.to & byte_mask(piece.width, 0))
-                           << piece.from;
-    }
-  }
-#pragma GCC unroll 8
-  for (int word = 0; word < Bits; ++word) {
-    std::memcpy(out + word * kWordBytes + 4 * lane, &words[word], 4);
-  }
-}
-
-template <int Bits>
-void pack_quantised(const Panels& panels, const RowParts& parts, int lane, std::byte* panel) {
-  // Copies, because the compiler must assume that a store of bytes changes the originals.
-  const Encoding encoding = panels.encoding;
-  RowParts row = parts;
-  const SpanLayout layout = span_layout(encoding);
-  const int scalar_bytes = quant::bytes_of(encoding.scalar);
-  const int steps = encoding.subgroup == 0 ? 0 : encoding.span / encoding.subgroup;
-  const auto put_floats = [&](std::byte*& scalar, std::int8_t*& step, int at, int steps_at) {
-    if (scalar_bytes == 4) {
-      deal<4>(scalar, 4, lane, panel + at);
+  const int units = type == Scalar::bf16 ? panels.columns / 2 : panels.columns;
+  Lanes weights(rows, &RowParts::scales);
+  for (int done = 0; done < units; done += kStretch) {
+    const int count = std::min(kStretch, units - done);
+    if (type == Scalar::f16) {
+      weights.deal<2>(count, out + 2 * kLanes * done);
     } else {
-      deal<2>(scalar, 2, lane, panel + at);
+      weights.deal<4>(count, out + 4 * kLanes * done);
     }
-    deal<1>(step, steps, lane, panel + steps_at);
-    scalar += scalar_bytes;
-    step += steps;
-  };
-  for (int spans = panels.columns / encoding.span; spans > 0; --spans, panel += layout.bytes) {
-    put_floats(row.scales, row.scale_steps, 0, layout.scale_steps);
-    if (encoding.affine) put_floats(row.biases, row.bias_steps, layout.biases, layout.bias_steps);
-    for (int at = layout.words; at < layout.bytes; at += Bits * kWordBytes, row.codes += kBlock) {
-      pack_block<Bits>(row.codes, lane, panel + at);
+  }
+  if (type == Scalar::bf16) weights.deal<2>(panels.columns % 2, out + 4 * kLanes * units, 4);
+}
+
+template <int Bits>
+void pack_block(const Lanes& codes, int column, std::byte* out) {
+  static constexpr BitPlan kPlan = bit_plan(Bits);
+  for (int lane = 0; lane < kLanes; lane += 4) {
+    std::array<Four, kQuads> quads;
+    codes.peek(lane, column, &quads[0]);
+    codes.peek(lane, column + kBlock / 2, &quads[kQuads / 2]);
+    std::array<Four, Bits> words{};
+#pragma GCC unroll 8
+    for (int quad = 0; quad < kQuads; ++quad) {
+#pragma GCC unroll 3
+      for (const BitPiece& piece : kPlan.pieces[quad]) {
+        const Four part =
+            piece.width == Bits ? quads[quad] : quads[quad] >> piece.to & byte_mask(piece.width, 0);
+        words[piece.word] |= part << piece.from;
+      }
+    }
+#pragma GCC unroll 8
+    for (int word = 0; word < Bits; ++word) {
+      std::memcpy(out + word * kWordBytes + 4 * lane, &words[word], sizeof(Four));
     }
   }
 }
 
-using PackRow = void (*)(const Panels&, const RowParts&, int lane, std::byte* panel);
+template <int Bits>
+void pack_quantised(const Panels& panels, const PanelRows& rows, std::byte* out) {
+  const Encoding encoding = panels.encoding;
+  const SpanLayout layout = span_layout(encoding);
+  const int step_count = encoding.subgroup == 0 ? 0 : encoding.span / encoding.subgroup;
+  const auto put_floats = [&](Lanes& floats, Lanes& steps, int floats_at, int steps_at) {
+    if (encoding.scalar == Scalar::f32) {
+      floats.deal<4>(1, out + floats_at);
+    } else {
+      floats.deal<2>(1, out + floats_at);
+    }
+    if (step_count > 0) steps.deal<1>(step_count, out + steps_at);
+  };
+  const Lanes codes(rows, &RowParts::codes);
+  Lanes scales(rows, &RowParts::scales);
+  Lanes biases(rows, &RowParts::biases);
+  Lanes scale_steps(rows, &RowParts::scale_steps);
+  Lanes bias_steps(rows, &RowParts::bias_steps);
+  for (int column = 0; column < panels.columns; out += layout.bytes) {
+    put_floats(scales, scale_steps, 0, layout.scale_steps);
+    if (encoding.affine) put_floats(biases, bias_steps, layout.biases, layout.bias_steps);
+    for (int at = layout.words; at < layout.bytes; at += Bits * kWordBytes, column += kBlock) {
+      pack_block<Bits>(codes, column, out + at);
+    }
+  }
+}
+
+using PackPanel = void (*)(const Panels&, const PanelRows&, std::byte* out);
 
 // By the width of a code.
-constexpr std::array<PackRow, 9> kPackRow{pack_plain,        nullptr,           pack_quantised<2>,
-                                          pack_quantised<3>, pack_quantised<4>, pack_quantised<5>,
-                                          pack_quantised<6>, nullptr,           pack_quantised<8>};
+constexpr std::array<PackPanel, 9> kPackPanel{
+    pack_plain,        nullptr,           pack_quantised<2>, pack_quantised<3>, pack_quantised<4>,
+    pack_quantised<5>, pack_quantised<6>, nullptr,           pack_quantised<8>};
 
 int unpack_code(const BitPlan& plan, const std::byte* words, int lane, int column) {
   int code = 0;
@@ -136,10 +185,14 @@ Panels panels_for(const quant::EncodedMatrix& matrix) {
 
 void pack(const quant::EncodedMatrix& matrix, quant::RowReader& reader, std::byte* out) {
   const Panels panels = panels_for(matrix);
-  const auto pack_row = kPackRow.at(panels.encoding.bits);
+  static_assert(quant::RowReader::kKeptRows >= kLanes);
   reader.read(matrix);
-  for (int row = 0; row < matrix.rows; ++row) {
-    pack_row(panels, reader.split(row), row % kLanes, out + row / kLanes * panels.panel_bytes);
+  PanelRows rows;
+  for (int first = 0; first < matrix.rows; first += kLanes, out += panels.panel_bytes) {
+    for (int lane = 0; lane < kLanes; ++lane) {
+      rows[lane] = first + lane < matrix.rows ? reader.split(first + lane) : rows[0];
+    }
+    kPackPanel.at(panels.encoding.bits)(panels, rows, out);
   }
 }
 

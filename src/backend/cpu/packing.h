@@ -8,10 +8,10 @@
 
 namespace headrace::backend::cpu {
 
-// The panels' sizes, with no data yet. Rows past the matrix's last are zero weights.
+// The panels' sizes, with no data yet. Lanes past the matrix's last row are filler.
 Panels panels_for(const quant::EncodedMatrix& matrix);
 
-// Reads all of `matrix` and writes its panels to `out`, which must be zeroed.
+// Reads all of `matrix` and writes its panels to `out`.
 void pack(const quant::EncodedMatrix& matrix, quant::RowReader& reader, std::byte* out);
 
 // One row's weights as floats, which is how an embedding is looked up.

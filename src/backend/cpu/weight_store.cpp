@@ -74,18 +74,13 @@ void WeightStore::load(ThreadPool& pool, const Backend::Progress& progress) {
   // A thread takes a run of pieces, so that two seldom wait for the same huge page to be cleared.
   constexpr int kRun = 32;
   const int count = static_cast<int>(pieces.size());
-  const auto source_of = [&](int index) {
-    const Piece& piece = pieces[index];
-    return sources_[piece.matrix].slice(piece.first_row, piece.rows);
-  };
   std::vector<quant::RowReader> readers(pool.size());
   std::atomic<std::uint64_t> done = 0;
   pool.run(divide_up(count, kRun), [&](int run, int thread) {
     for (int index = run * kRun; index < std::min(count, (run + 1) * kRun); ++index) {
-      const int ahead = index + 2 * kRun * pool.size();
-      if (ahead < count) source_of(ahead).prefetch();
-      const quant::EncodedMatrix source = source_of(index);
-      pack(source, readers[thread], pieces[index].out);
+      const Piece& piece = pieces[index];
+      const quant::EncodedMatrix source = sources_[piece.matrix].slice(piece.first_row, piece.rows);
+      pack(source, readers[thread], piece.out);
       done += source.stored_bytes();
     }
     if (thread == 0) progress(done);

@@ -40,7 +40,7 @@ class PackedReader {
     // One line more than the block's words, to cover the spans' headers.
     HEADRACE_UNROLL
     for (int line = 0; line <= Bits; ++line)
-      __builtin_prefetch(words_ + kPrefetchBytes + 64 * line);
+      __builtin_prefetch(words_ + kPrefetchBytes + 64 * line, 0, 2);
   }
 
   // Where the blocks after this one start.
@@ -68,7 +68,7 @@ class PackedReader {
   static constexpr BitPlan kPlan = bit_plan(Bits);
   static constexpr int kBlockBytes = Bits * kWordBytes;
   static constexpr int kStepBytes = Subgroup == 0 ? 0 : kLanes * kBlock / Subgroup;
-  static constexpr int kPrefetchBytes = 2048;
+  static constexpr int kPrefetchBytes = 1536;
 
   HEADRACE_INLINE F load_scalars(const std::byte* from) const {
     // Only formats with F16 scales have subgroups.
