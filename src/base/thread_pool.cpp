@@ -3,6 +3,8 @@
 #include <chrono>
 #include <utility>
 
+#include "base/system.h"
+
 namespace headrace {
 namespace {
 
@@ -62,6 +64,7 @@ void ThreadPool::dispatch(int count, const void* task, Trampoline call) {
   unfinished_.store(count, std::memory_order_relaxed);
   unclaimed_ = count;
   if (sleepers_ > 0) {
+    waker_cpu_ = current_cpu();
     ++alarm_;
     alarm_.notify_all();
   }
@@ -102,6 +105,8 @@ void ThreadPool::work(int thread) {
     ++sleepers_;
     if (unclaimed_ <= 0 && !stopping_) alarm_.wait(alarm);
     --sleepers_;
+    // The system likes to wake a thread beside its waker, and can take 200 ms to part them.
+    if (current_cpu() == waker_cpu_) leave_current_cpu();
     idle_since = Clock::now();
   }
 }

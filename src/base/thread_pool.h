@@ -47,6 +47,7 @@ class ThreadPool {
   alignas(64) std::atomic<int> unfinished_{0};
   alignas(64) std::atomic<int> sleepers_{0};
   std::atomic<std::uint32_t> alarm_{0};
+  std::atomic<int> waker_cpu_{-1};
   std::atomic<bool> stopping_{false};
 
   std::mutex failure_mutex_;

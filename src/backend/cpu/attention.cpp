@@ -10,7 +10,7 @@ namespace headrace::backend::cpu {
 namespace {
 
 // Enough to pay for reading a page, and a multiple of every tile's height.
-constexpr int kTaskQueries = 48;
+constexpr int kTaskQueries = 40;
 constexpr int kWaveTasksPerThread = 24;
 
 int page_index_of(const Row& row) { return row.cache_index / kPageTokens; }

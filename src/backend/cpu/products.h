@@ -12,7 +12,7 @@ namespace headrace::backend::cpu {
 
 // Rows whose activations stay in the second-level cache while panels stream past them. A multiple
 // of every tile's height.
-inline constexpr int kTileRows = 72;
+inline constexpr int kTileRows = 80;
 inline constexpr int kTilePanels = 16;
 
 // A part of a product's output, for one thread.

@@ -120,9 +120,11 @@ class QuantisedProduct {
   static constexpr int kZero = Affine ? 0 : 1 << (Bits - 1);
 
   // Up to this many rows unpack the weights in registers. More rows share an unpacked copy.
-  static constexpr int kPackedRows = 3;
+  static constexpr int kPackedRows = 4;
   // Unpacked blocks that fit in the first-level cache beside a tile's activations.
   static constexpr int kSliceBlocks = 32;
+  // For each block of a tile, so that about a dozen rows fetch all of the next slice.
+  static constexpr int kFetchLines = (Isa::kQuantisedTileRows + 1) / 2;
 
   // Without a four-way dot product, bytes are multiplied in pairs and summed in 16 bits. Those sums
   // may wrap on the way as long as the true total fits, which bounds the quads in one run. A pair
@@ -150,9 +152,8 @@ class QuantisedProduct {
     HEADRACE_INLINE void advance() {
       ++next_block;
       if (fetch < fetch_end) {
-        __builtin_prefetch(fetch, 0, 2);
-        __builtin_prefetch(fetch + 64, 0, 2);
-        fetch += 128;
+        HEADRACE_UNROLL
+        for (int line = 0; line < kFetchLines; ++line, fetch += 64) __builtin_prefetch(fetch, 0, 2);
       }
     }
     HEADRACE_INLINE W codes(int quad) const { return W::load(next_block[-1].codes[quad]); }
