@@ -4,6 +4,7 @@
 #include <bit>
 #include <functional>
 #include <string>
+#include <utility>
 
 #include "base/error.h"
 #include "text/byte_alphabet.h"
@@ -26,6 +27,13 @@ std::size_t slot_count(const TokenizerSpec& spec) {
 Bpe::Bpe(const TokenizerSpec& spec, const Vocabulary& vocabulary) : slots_(slot_count(spec)) {
   for (std::size_t byte = 0; byte < byte_tokens_.size(); ++byte) {
     byte_tokens_[byte] = vocabulary.find(std::string(1, static_cast<char>(byte)));
+    if (byte_tokens_[byte]) byte_shares_[byte] = 1;
+  }
+  for (Token token = 0; std::cmp_less(token, vocabulary.size()); ++token) {
+    const std::string_view held = vocabulary.bytes(token);
+    for (const unsigned char byte : held) {
+      byte_shares_[byte] = std::min(byte_shares_[byte], 1 / static_cast<double>(held.size()));
+    }
   }
   std::string bytes;
   for (std::uint32_t rank = 0; rank < spec.merges.size(); ++rank) {
@@ -73,6 +81,12 @@ void Bpe::consider(std::uint32_t position, Scratch& scratch) const {
   symbol.merged = merge.merged;
   scratch.candidates_.push_back((std::uint64_t{merge.rank} << 32) | position);
   std::push_heap(scratch.candidates_.begin(), scratch.candidates_.end(), std::greater());
+}
+
+std::size_t Bpe::fewest_tokens(std::string_view piece) const {
+  double tokens = 0;
+  for (const unsigned char byte : piece) tokens += byte_shares_[byte];
+  return static_cast<std::size_t>(tokens);
 }
 
 void Bpe::encode(std::string_view piece, Scratch& scratch, std::vector<Token>& out) const {

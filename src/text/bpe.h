@@ -38,6 +38,9 @@ class Bpe {
   // Appends the tokens, in time n log n. A byte that has no token is dropped, as `tokenizers` does.
   void encode(std::string_view piece, Scratch& scratch, std::vector<Token>& out) const;
 
+  // No more than the count that encode would give, in linear time and no memory.
+  std::size_t fewest_tokens(std::string_view piece) const;
+
  private:
   static constexpr std::uint32_t kNone = std::numeric_limits<std::uint32_t>::max();
 
@@ -55,6 +58,8 @@ class Bpe {
   void consider(std::uint32_t position, Scratch& scratch) const;
 
   std::array<std::optional<Token>, 256> byte_tokens_;
+  // The least part of a token that a byte can be: one over the size of the longest that holds it.
+  std::array<double, 256> byte_shares_{};
   std::vector<Merge> slots_;
 };
 

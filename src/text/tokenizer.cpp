@@ -25,6 +25,11 @@ struct Encoding {
   SplitPattern::Scratch split_scratch;
   Bpe::Scratch bpe_scratch;
   std::vector<Token> tokens;
+  std::size_t most_tokens;
+
+  void check_room(std::size_t more) const {
+    if (tokens.size() + more > most_tokens) throw TooManyTokens(most_tokens);
+  }
 };
 
 }  // namespace
@@ -107,6 +112,8 @@ struct Tokenizer::Parts {
   }
 
   void merge(std::string_view piece, Encoding& encoding) const {
+    // One piece can be the whole text, and merging takes thirty times its size in memory.
+    encoding.check_room(bpe.fewest_tokens(piece));
     const std::optional<Token> whole = ignore_merges ? vocabulary.find(piece) : std::nullopt;
     // An added token's spelling gets this far only where it must stay text.
     if (whole && kind(*whole) == Kind::ordinary) {
@@ -136,13 +143,19 @@ std::vector<Token> Tokenizer::encode(std::string_view text, const EncodeOptions&
   if (text.size() > kMaxEncodeBytes) {
     fail("the text has {} bytes, expected at most {}", text.size(), kMaxEncodeBytes);
   }
-  Encoding encoding{text, Protection(options), SplitPattern::Scratch(text.size()), {}, {}};
+  Encoding encoding{.text = text,
+                    .protection = Protection(options),
+                    .split_scratch = SplitPattern::Scratch(text.size()),
+                    .bpe_scratch = {},
+                    .tokens = {},
+                    .most_tokens = options.most_tokens};
   std::vector<Token>& tokens = encoding.tokens;
   if (options.add_special) tokens = parts_->prefix;
   parts_->cut_added_tokens(0, 0, text.size(), encoding);
   if (options.add_special) {
     tokens.insert(tokens.end(), parts_->suffix.begin(), parts_->suffix.end());
   }
+  encoding.check_room(0);
   return std::move(tokens);
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <span>
@@ -10,12 +11,14 @@
 #include <string_view>
 #include <vector>
 
+#include "base/error.h"
 #include "base/token.h"
 #include "text/tokenizer_spec.h"
 
 namespace headrace::text {
 
 inline constexpr std::size_t kMaxEncodeBytes = std::size_t{256} << 20;
+inline constexpr std::size_t kAnyTokenCount = std::numeric_limits<std::size_t>::max();
 
 // Which added tokens stay ordinary text in a range.
 enum class Protect : std::uint8_t {
@@ -35,6 +38,16 @@ struct EncodeOptions {
   bool add_special = false;   // Puts the tokenizer's BOS and the like around the text.
   bool parse_special = true;  // If false, all of the text is under Protect::special.
   std::span<const ProtectedRange> protected_ranges = {};  // In any order; they may overlap.
+  std::size_t most_tokens = kAnyTokenCount;
+};
+
+// Thrown as soon as a text is sure to pass EncodeOptions::most_tokens.
+class TooManyTokens : public Error {
+ public:
+  explicit TooManyTokens(std::size_t most_tokens)
+      : Error(fmt::format("the text has more than {} tokens", most_tokens)), most(most_tokens) {}
+
+  std::size_t most;
 };
 
 // Immutable, so any number of threads may share one.

@@ -60,6 +60,18 @@ std::vector<Token> encode_protected(std::string_view text, std::vector<Protected
   return small().encode(text, {.protected_ranges = ranges});
 }
 
+TEST(Tokenizer, GivesUpOnlyPastTheMostTokens) {
+  const std::vector<std::string> parts{"a", "aaaaaaaa", "b", " ", "    ", "<think>", "e\u0301"};
+  std::mt19937 random(1);
+  for (int round = 0; round < 300; ++round) {
+    std::string text;
+    for (int i = 0; i <= round % 20; ++i) text += parts[random() % parts.size()];
+    const std::vector<Token> tokens = small().encode(text);
+    EXPECT_EQ(small().encode(text, {.most_tokens = tokens.size()}), tokens);
+    EXPECT_THROW(small().encode(text, {.most_tokens = tokens.size() - 1}), TooManyTokens);
+  }
+}
+
 TEST(Tokenizer, GivesTransformersIdsForThePocketModel) {
   SKIP_WITHOUT_SHARED();
   const Json reference = read_json_file("models/pocket/tokenizer-cases.json");
