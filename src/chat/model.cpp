@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "chat/trim.h"
 
 namespace headrace::chat {
 namespace {
@@ -30,6 +31,13 @@ PromptBuilder make_prompt_builder(const std::filesystem::path& path,
       .bos_token = checkpoint.bos_token,
       .eos_token = checkpoint.eos_token,
       .thinking = options.thinking};
+  if (spec.source && trim(*spec.source).empty()) {
+    if (replaced) fail("{}: is empty; expected a Jinja template", options.template_file.string());
+    spec.source.reset();
+  }
+  if (!spec.source) {
+    log::warn("{} has no chat template, so chats will use plain ChatML", checkpoint.name);
+  }
   try {
     return {std::move(spec), tokenizer};
   } catch (const Error& error) {
@@ -86,9 +94,6 @@ Model::Model(const std::filesystem::path& path, const checkpoint::Checkpoint& ch
               without_padding(options.engine, token_count_)) {
   log::info("loaded {} ({}) on {}, with a window of {} tokens", name_, checkpoint.formats,
             description().backend, description().context);
-  if (!checkpoint.chat_template && options.template_file.empty()) {
-    log::warn("{} has no chat template, so chats will use plain ChatML", name_);
-  }
 }
 
 Reply Model::generate(Prompt prompt, const ReplyOptions& options, Wake wake) {

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "chat/trim.h"
 
 namespace headrace::chat {
 namespace {
@@ -25,12 +26,6 @@ constexpr text::Origin kFromRequest = std::numeric_limits<text::Origin>::max();
 std::string_view role_name(Role role) {
   constexpr std::array<std::string_view, 4> kNames{"system", "user", "assistant", "tool"};
   return kNames.at(static_cast<std::size_t>(role));
-}
-
-std::string_view trim(std::string_view text) {
-  constexpr std::string_view kSpace = " \t\r\n";
-  text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
-  return text.substr(0, text.find_last_not_of(kSpace) + 1);
 }
 
 void append_paragraph(std::string& text, std::string_view paragraph) {
@@ -122,13 +117,15 @@ std::string PromptBuilder::render(const Conversation& conversation) const {
   return render(conversation, normalise(conversation.messages)).text;
 }
 
-Prompt PromptBuilder::build(const Conversation& conversation) const {
+Prompt PromptBuilder::build(const Conversation& conversation, std::size_t most_tokens) const {
   const std::vector<Message> messages = normalise(conversation.messages);
   const text::RenderedText rendered = render(conversation, messages);
   const std::vector<text::ProtectedRange> ranges = protected_ranges(rendered, messages);
-  Prompt prompt{.tokens = tokenizer_.encode(rendered.text, {.protected_ranges = ranges}),
+  Prompt prompt{.tokens = tokenizer_.encode(
+                    rendered.text, {.protected_ranges = ranges, .most_tokens = most_tokens}),
                 .start = reply_start(rendered),
                 .turn_end = tokenizer_.find("<|im_end|>")};
+  if (prompt.tokens.empty()) fail("the chat template rendered nothing for this conversation");
   if (!spec_.source) {
     prompt.notices.push_back(
         {"no_chat_template", "The model has no chat template, so plain ChatML was used."});

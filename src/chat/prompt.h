@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <optional>
 #include <string>
 #include <vector>
@@ -42,7 +43,8 @@ class PromptBuilder {
   std::string render(const Conversation& conversation) const;
 
   // Only the template can spell a control token: in a message or a schema, the spelling is text.
-  Prompt build(const Conversation& conversation) const;
+  Prompt build(const Conversation& conversation,
+               std::size_t most_tokens = text::kAnyTokenCount) const;
 
  private:
   text::RenderedText render(const Conversation& conversation,

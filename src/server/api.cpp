@@ -38,6 +38,15 @@ std::string_view bearer_token(std::string_view authorization) {
   return strcasecmp(scheme.c_str(), "Bearer ") == 0 ? authorization.substr(scheme.size()) : "";
 }
 
+// Agents recognise this wording, and compact their history.
+HttpError past_the_window(Endpoint endpoint, int window, const std::string& count) {
+  return {400,
+          fmt::format("This model's maximum context length is {} tokens. However, your messages "
+                      "resulted in {} tokens. Please reduce the length of the messages.",
+                      window, count),
+          "context_length_exceeded", endpoint == Endpoint::chat ? "messages" : "prompt"};
+}
+
 std::vector<chat::Reply> start_replies(chat::Model& model, OpenAiRequest& request,
                                        const chat::Wake& wake) {
   std::vector<chat::Reply> replies;
@@ -46,14 +55,7 @@ std::vector<chat::Reply> start_replies(chat::Model& model, OpenAiRequest& reques
       replies.push_back(model.generate(std::move(prompt), request.options, wake));
     }
   } catch (const engine::PromptTooLong& error) {
-    // Agents recognise this wording, and compact their history.
-    throw HttpError(400,
-                    fmt::format("This model's maximum context length is {} tokens. However, your "
-                                "messages resulted in {} tokens. Please reduce the length of the "
-                                "messages.",
-                                error.context, error.tokens),
-                    "context_length_exceeded",
-                    request.shape.endpoint == Endpoint::chat ? "messages" : "prompt");
+    throw past_the_window(request.shape.endpoint, error.context, std::to_string(error.tokens));
   } catch (const engine::QueueFull& error) {
     throw HttpError(503, error.what(), "queue_full");
   }
@@ -88,23 +90,20 @@ void send_stream(Exchange& exchange, std::vector<chat::Reply>& replies, OpenAiRe
 }
 
 // llama-server sends `content`, and vLLM `prompt` or `messages`; their defaults differ.
-std::vector<Token> read_tokenized(const Field& body, const chat::Model& model) {
-  if (body["messages"]) return model.prompts().build(read_conversation(body)).tokens;
+std::vector<Token> read_tokenized(const Field& body, const chat::Model& model, std::size_t most) {
+  if (body["messages"]) return model.prompts().build(read_conversation(body), most).tokens;
   const Field add_special = body.first_of({"add_special", "add_special_tokens"});
-  return model.tokenizer().encode(
-      *body.first_of({"content", "prompt"}).required().string(),
-      {.add_special = add_special.boolean().value_or(!body["content"]),
-       .parse_special = body["parse_special"].boolean().value_or(true)});
+  return model.tokenizer().encode(*body.first_of({"content", "prompt"}).required().string(),
+                                  {.add_special = add_special.boolean().value_or(!body["content"]),
+                                   .parse_special = body["parse_special"].boolean().value_or(true),
+                                   .most_tokens = most});
 }
 
 Json tokenize_reply(const Field& body, const chat::Model& model) {
   const bool pieces = body["with_pieces"].boolean().value_or(false);
   const bool strings = body["return_token_strs"].boolean().value_or(false);
-  const std::vector<Token> tokens = read_tokenized(body, model);
-  const std::size_t most = pieces || strings ? kMaxListedTokens : kMaxTokenizedIds;
-  if (tokens.size() > most) {
-    fail("the text has {} tokens, and at most {} can be returned", tokens.size(), most);
-  }
+  const std::vector<Token> tokens =
+      read_tokenized(body, model, pieces || strings ? kMaxListedTokens : kMaxTokenizedIds);
   Json reply{{"count", tokens.size()}, {"max_model_len", model.description().context}};
   if (strings) reply["token_strs"] = Json::array();
   reply["tokens"] = Json::array();
@@ -152,15 +151,21 @@ void Api::handle(Exchange& exchange) {
       Route{"POST", "/detokenize", &Api::detokenize},
       Route{"POST", "/apply-template", &Api::apply_template},
   };
+  const auto find_route = [](std::string_view wanted) {
+    return std::ranges::find(kRoutes, wanted, &Route::path);
+  };
 
   std::string_view path = exchange.path();
   if (path.size() > 1 && path.ends_with('/')) path.remove_suffix(1);
   if (path.starts_with(kModelPath)) path = kModelPath;
-  const auto* route = std::find_if(kRoutes.begin(), kRoutes.end(),
-                                   [&](const Route& candidate) { return candidate.path == path; });
+  const auto* route = find_route(path);
   if (route == kRoutes.end() || route->needs_key) authenticate(exchange);
   if (route == kRoutes.end()) {
-    throw HttpError(404, fmt::format("there is no route {}", path), "not_found");
+    const bool lacks_version = find_route(fmt::format("/v1{}", path)) != kRoutes.end();
+    throw HttpError(404,
+                    fmt::format("there is no route {}{}", path,
+                                lacks_version ? "; end the base URL with /v1" : ""),
+                    "not_found");
   }
   if (route->method != (exchange.method() == "HEAD" ? "GET" : exchange.method())) {
     exchange.add_header("Allow", route->method == "GET" ? "GET, HEAD" : route->method);
@@ -267,7 +272,12 @@ void Api::generate(Exchange& exchange, Endpoint endpoint) {
   chat::Model& loaded = model();
   OpenAiRequest request;
   with_body(exchange, [&](const Field& body) {
-    request = read_openai_request(endpoint, body, loaded, names_.front());
+    try {
+      request = read_openai_request(endpoint, body, loaded, names_.front());
+    } catch (const text::TooManyTokens& error) {
+      throw past_the_window(endpoint, loaded.description().context,
+                            fmt::format("more than {}", error.most));
+    }
   });
   OpenAiReply output(request, loaded.tokenizer());
   // Whatever unwinds past these, such as a disconnect, cancels them.

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <charconv>
 #include <limits>
 #include <memory>
@@ -11,7 +12,10 @@
 namespace headrace::server {
 namespace {
 
+using Long = std::numeric_limits<std::int64_t>;
+
 constexpr chat::Range kBiasRange{-1e9, 1e9};
+constexpr std::size_t kAlwaysCountedTokens = std::size_t{1} << 18;
 
 // Fields of other servers that would change the result, each with the value that would not.
 const Json& unsupported_fields() {
@@ -23,7 +27,7 @@ const Json& unsupported_fields() {
     "reasoning_budget": -1, "answer_guard": false,
     "functions": [], "audio": null, "modalities": ["text"], "lora": [],
     "chat_template": "", "continue_final_message": false, "truncate_prompt_tokens": null,
-    "typical_p": 1, "mirostat": 0, "dry_multiplier": 0, "dynatemp_range": 0, "top_n_sigma": -1,
+    "typical_p": 1, "mirostat": 0, "dry_multiplier": 0, "dynatemp_range": 0,
     "bad_words": [], "allowed_token_ids": null, "include_stop_str_in_output": false,
     "prompt_logprobs": null, "n_probs": 0, "include_reasoning": true
   })",
@@ -36,6 +40,9 @@ void refuse_unsupported(const Field& body) {
     const Field field = body[entry.key()];
     if (field && field.json() != entry.value()) field.unsupported();
   }
+  // Clients switch this off with 0 as well as with -1.
+  const Field sigma = body["top_n_sigma"];
+  if (sigma && !(sigma.json().is_number() && sigma.json() <= 0)) sigma.unsupported();
   const Field format = body["response_format"];
   if (format && format.json() != Json::object() && format["type"].required().string() != "text") {
     format["type"].unsupported();
@@ -125,8 +132,16 @@ std::optional<bool> read_thinking(const Field& body) {
   return field.boolean();
 }
 
+// Some clients say "no limit" with their language's largest integer.
+std::optional<int> read_max_tokens(const Field& body) {
+  const std::optional<std::int64_t> limit =
+      body.first_of({"max_completion_tokens", "max_tokens", "n_predict"})
+          .long_integer(-1, Long::max());
+  if (!limit) return std::nullopt;
+  return static_cast<int>(std::min<std::int64_t>(*limit, std::numeric_limits<int>::max()));
+}
+
 chat::SamplingOptions read_sampling(const Field& body) {
-  using Long = std::numeric_limits<std::int64_t>;
   return {.temperature = body["temperature"].number(chat::kTemperatureRange),
           .top_k = body["top_k"].integer(std::numeric_limits<int>::min()),
           .top_p = body["top_p"].number(chat::kProbabilityRange),
@@ -139,8 +154,7 @@ chat::SamplingOptions read_sampling(const Field& body) {
                                     .number(chat::kRepetitionPenaltyRange),
           .penalty_window = body["repeat_last_n"].integer(-1),
           .seed = body["seed"].long_integer(Long::min(), Long::max()),
-          .max_tokens =
-              body.first_of({"max_completion_tokens", "max_tokens", "n_predict"}).integer(-1)};
+          .max_tokens = read_max_tokens(body)};
 }
 
 // llama-server bans a token with false.
@@ -225,18 +239,26 @@ chat::ReplyOptions read_options(Endpoint endpoint, const Field& body, const chat
   return options;
 }
 
+// A client that is a little past the window needs the exact count, to know how much to drop.
+std::size_t most_counted_tokens(const chat::Model& model) {
+  return std::max(kAlwaysCountedTokens, 2 * static_cast<std::size_t>(model.description().context));
+}
+
 std::vector<chat::Prompt> read_prompts(const Field& body, const chat::Model& model) {
   const Field field = body["prompt"].required();
-  const bool add_special = body["add_special_tokens"].boolean().value_or(true);
+  const text::EncodeOptions encoding{
+      .add_special = body["add_special_tokens"].boolean().value_or(true),
+      .most_tokens = most_counted_tokens(model)};
   const bool several = field.is_list() && !field.json().empty() && !field.json()[0].is_number();
   std::vector<chat::Prompt> prompts;
   std::size_t total = 0;
   for (const Field& prompt : several ? field.list(kMaxPrompts) : std::vector{field}) {
-    if (!prompt.is_string() && !prompt.is_list())
+    if (!prompt.is_string() && !prompt.is_list()) {
       prompt.expected("a string or a list of token ids");
+    }
     std::vector<Token> tokens =
         prompt.is_string()
-            ? model.tokenizer().encode(*prompt.string(), {.add_special = add_special})
+            ? model.tokenizer().encode(*prompt.string(), encoding)
             : prompt.tokens(model.description().vocabulary, std::numeric_limits<int>::max());
     if (tokens.empty()) prompt.refuse("is empty");
     total += tokens.size();
@@ -290,7 +312,8 @@ OpenAiRequest read_openai_request(Endpoint endpoint, const Field& body, const ch
                         .options = read_options(endpoint, body, model),
                         .shape = read_shape(endpoint, body, model_name)};
   if (endpoint == Endpoint::chat) {
-    request.prompts.push_back(model.prompts().build(read_conversation(body)));
+    request.prompts.push_back(
+        model.prompts().build(read_conversation(body), most_counted_tokens(model)));
   } else {
     request.prompts = read_prompts(body, model);
   }

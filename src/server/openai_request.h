@@ -41,7 +41,8 @@ struct OpenAiRequest {
 
 chat::Conversation read_conversation(const Field& body);
 
-// `model_name` is echoed if the request names no model.
+// `model_name` is echoed if the request names no model. Throws text::TooManyTokens for a prompt
+// that is too far past the window to be worth counting.
 OpenAiRequest read_openai_request(Endpoint endpoint, const Field& body, const chat::Model& model,
                                   const std::string& model_name);
 

@@ -220,6 +220,7 @@ def test_users_text_stays_text(server):
 
 def test_unknown_null_and_neutral_fields_change_nothing(client):
     neutral = {"n": 1, "response_format": {"type": "text"}, "tool_choice": "auto", "tools": []}
+    neutral["top_n_sigma"] = 0
     nulls = dict.fromkeys(["stop", "seed", "max_tokens", "logit_bias", "stream_options", "grammar"])
     assert both_ways(client, SUM, **neutral, **nulls, novel=[1]) == both_ways(client, SUM)
 
@@ -300,8 +301,9 @@ def test_what_ends_a_reply(server):
     assert END not in complete(server, prompt, min_tokens=longer, max_tokens=longer)["token_ids"]
 
 
-def test_the_reply_is_cut_to_the_room_left(server):
-    choice = complete(server, [5] * 4090, max_tokens=32000, ignore_eos=True)
+@pytest.mark.parametrize("limit", [32000, 2**63 - 1])
+def test_the_reply_is_cut_to_the_room_left(server, limit):
+    choice = complete(server, [5] * 4090, max_tokens=limit, ignore_eos=True)
     assert (len(choice["token_ids"]), choice["finish_reason"]) == (6, "length")
 
 

@@ -2,11 +2,13 @@
 
 import json
 import random
+import re
 import struct
+from pathlib import Path
 
 import openai
 import pytest
-from harness import POCKET, run
+from harness import POCKET, Server, run
 
 CHAT = "/v1/chat/completions"
 COMPLETIONS = "/v1/completions"
@@ -120,6 +122,7 @@ def test_a_wrong_prompt_is_named(server, path, fields, param):
         ("tool_choice", "required"),
         ("tool_choice", {"type": "function", "function": {"name": "f"}}),
         ("suffix", "a"),
+        ("top_n_sigma", 1.5),
         ("grammar", 'root ::= "a"'),
         ("thinking_budget", 10),
         ("thinking", {"type": "enabled", "budget_tokens": 10}),
@@ -146,6 +149,34 @@ def test_a_prompt_past_the_window(server, client, stream):
     )
     error = refusal(server, COMPLETIONS, {"prompt": [[1], [1] * 4097], "stream": stream})
     assert error["code"] == "context_length_exceeded"
+
+
+def test_a_hopeless_prompt_is_not_counted_to_its_end():
+    with Server(POCKET, "-c", 4096) as server:
+        for path, unit in [(CHAT, "a"), (COMPLETIONS, " "), (COMPLETIONS, "a b ")]:
+            text = unit * ((16 << 20) // len(unit))
+            body = {"messages": [{"role": "user", "content": text}]}
+            error = refusal(server, path, body if path == CHAT else {"prompt": text})
+            assert error["code"] == "context_length_exceeded"
+            assert (
+                "is 4096 tokens. However, your messages resulted in more than" in error["message"]
+            )
+        status = Path(f"/proc/{server.process.pid}/status").read_text()
+        if "libasan" not in Path(f"/proc/{server.process.pid}/maps").read_text():
+            # Merging one such run would take 450 MiB.
+            assert int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) < 300 << 10
+
+
+def test_too_many_tokens_to_list(server):
+    most = 1 << 20
+    assert server.post("/tokenize", content="7" * (most + 1))["count"] == most + 1
+    for path, body, said in [
+        ("/tokenize", {"content": "7" * (most + 1), "with_pieces": True}, most),
+        ("/tokenize", {"content": "7" * (8 * most + 1)}, 8 * most),
+        ("/detokenize", {"tokens": [1] * (most + 1)}, most),
+        (COMPLETIONS, {"prompt": [[1] * 4100] * 256}, most),
+    ]:
+        assert str(said) in refusal(server, path, body)["message"]
 
 
 def test_a_request_that_forbids_every_token(server):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import resource
+import select
 import signal
 import socket
 import time
@@ -76,6 +77,8 @@ def test_routes(server):
     assert server.request("HEAD", "/") == (200, None)
     status, reply = server.request("POST", "/v1/other", {})
     assert (status, reply["error"]["code"]) == (404, "not_found")
+    assert "base URL" not in reply["error"]["message"]
+    assert "/v1" in server.request("POST", "/chat/completions", {})[1]["error"]["message"]
     assert server.request("GET", "/v1/completions")[0] == 405
     assert server.request("GET", "/%ff%zz%")[0] == 404
 
@@ -143,6 +146,34 @@ def test_connections_past_the_limit_get_a_503():
                 held.enter_context(connect(server))
             assert server.request("GET", "/health")[0] == 503
         wait_for(lambda: server.request("GET", "/health")[0] == 200, "room for a connection")
+
+
+def test_large_bodies_past_the_allowance_get_a_503():
+    most = 32 << 20
+    unfinished = b"POST /tokenize HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % most + bytes(most - 1)
+    with Server(POCKET) as server:
+        with contextlib.ExitStack() as stack:
+            held = [stack.enter_context(connect(server)) for _ in range(17)]
+            for connection in held:
+                connection.sendall(unfinished)
+            refused = select.select(held, [], [], 30)[0][0]
+            assert read_until(refused, b"bodies of open requests").startswith(b"HTTP/1.1 503")
+            server.post("/v1/completions", **SHORT)
+        wait_for(lambda: server.log.count("POST /tokenize") == 17, "the requests to end")
+        server.post("/tokenize", content="a", padding="a" * (most - 100))
+
+
+def test_a_full_queue_gets_a_503_and_empties_again(one_slot):
+    many = {**SHORT, "prompt": [[1]] * 256, "stream": True}
+    with contextlib.ExitStack() as held:
+        read_until(held.enter_context(begin(one_slot, {**ENDLESS, "stream": True})), b'"text":"')
+        for _ in range(3):
+            read_until(held.enter_context(begin(one_slot, many)), b"200 OK")
+        read_until(held.enter_context(begin(one_slot, {**many, "prompt": [[1]] * 9})), b"200 OK")
+        assert b"Retry-After: 1" in read_until(
+            held.enter_context(begin(one_slot, many)), b'"code":"queue_full"'
+        )
+    wait_for(lambda: one_slot.request("POST", "/v1/completions", SHORT)[0] == 200, "room")
 
 
 def test_slow_senders_are_dropped(impatient):
