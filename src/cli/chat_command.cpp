@@ -14,6 +14,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "chat/model.h"
+#include "chat/trim.h"
 #include "cli/commands.h"
 #include "hub/hub.h"
 #include "text/utf8.h"
@@ -23,6 +24,8 @@ namespace {
 
 constexpr int kInterruptedStatus = 128 + SIGINT;
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+constexpr std::string_view kHelp = "Ctrl-C stops a reply, /clear forgets the chat, /exit leaves.\n";
+constexpr std::size_t kTerminalLineBytes = 4095;  // Linux silently drops the rest of a line.
 
 std::atomic<bool> interrupted = false;
 sem_t news;  // Posted for the reply's events, and for Ctrl-C.
@@ -151,14 +154,21 @@ std::optional<std::string> read_line(bool interactive) {
 
 int converse(Chat& chat) {
   const bool interactive = isatty(STDIN_FILENO) != 0;
-  if (interactive) std::cerr << "Ctrl-C stops a reply, /clear forgets the chat, /exit leaves.\n";
+  if (interactive) std::cerr << kHelp;
   while (const std::optional<std::string> line = read_line(interactive)) {
-    if (*line == "/exit") break;
-    if (*line == "/clear") {
+    const std::string_view trimmed = chat::trim(*line);
+    if (trimmed == "/exit") break;
+    if (trimmed == "/clear") {
       chat.clear();
-    } else if (!line->empty()) {
+    } else if (trimmed == "/help") {
+      std::cerr << kHelp;
+    } else if (interactive && line->size() == kTerminalLineBytes) {
+      log::error("the terminal cut that line at {} bytes; give a longer text with -p",
+                 line->size());
+    } else if (!trimmed.empty()) {
       try {
-        chat.ask(*line);
+        // In a pipe, the next line would only start another reply.
+        if (chat.ask(*line) == chat::Finish::cancelled && !interactive) return kInterruptedStatus;
       } catch (const Error& error) {
         if (!interactive) throw;
         log::error("{}; /clear starts afresh", error.what());

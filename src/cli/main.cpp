@@ -30,9 +30,12 @@ constexpr int kMaxInt = std::numeric_limits<int>::max();
 constexpr int kMaxTimeoutSeconds = 86400;
 constexpr int kMaxRepetitions = 10000;
 constexpr chat::Range kRopeScaleRange{1, 1024};
+constexpr std::string_view kNameACommand =
+    "name a command: serve, chat, pull or bench; see headrace --help";
 
 // llama.cpp's short names of several letters, which CLI11 would read as runs of one-letter flags.
-constexpr std::array<std::pair<std::string_view, std::string_view>, 5> kShortNames{{
+constexpr std::array<std::pair<std::string_view, std::string_view>, 6> kShortNames{{
+    {"-hf", "--model"},
     {"-np", "--parallel"},
     {"-ub", "--ubatch-size"},
     {"-to", "--timeout"},
@@ -187,7 +190,7 @@ void add_hardware(Flags& flags, engine::Options& options) {
   };
   automatic("-t,--threads", options.threads, engine::kMaxThreads,
             "CPU threads (default: one for each core)");
-  automatic("-c,--ctx-size", options.context, kMaxInt,
+  automatic("-c,--ctx-size", options.context, engine::kMaxContext,
             "The window in tokens (default: the model's, or as much of it as fits)");
   automatic("--parallel", options.parallel, engine::kMaxParallel,
             fmt::format("Requests that run at once (default: {})", options.parallel));
@@ -306,25 +309,64 @@ Flags bench_flags(CLI::App& app, BenchOptions& options) {
   return flags;
 }
 
-// Respells flags as CLI11 knows them. Every flag but --help takes a value, which is left alone.
-std::vector<std::string> respell(std::span<char*> given) {
+// A word that starts with a dash, and the value that is attached to it.
+struct GivenFlag {
+  std::string name;
+  std::optional<std::string> value = {};
+};
+
+GivenFlag split_flag(const std::string& word) {
+  if (const std::size_t equals = word.find('='); equals != word.npos) {
+    return {word.substr(0, equals), word.substr(equals + 1)};
+  }
+  // -t4 has a value, but llama-server's -ctk is not -c with the value "tk".
+  if (word.size() > 2 && word[1] != '-' && std::isalpha(word[2] & 0x7f) == 0) {
+    return {word.substr(0, 2), word.substr(2)};
+  }
+  return {word};
+}
+
+std::string usual_spelling(std::string name) {
+  for (const auto& [short_name, long_name] : kShortNames) {
+    if (name == short_name) return std::string(long_name);
+  }
+  std::replace(name.begin(), name.end(), '_', '-');
+  return name;
+}
+
+const CLI::App& find_command(const CLI::App& app, const std::string& name) {
+  const auto found =
+      app.get_subcommands([&](const CLI::App* one) { return one->check_name(name); });
+  if (found.empty()) fail("unknown command '{}'; {}", name, kNameACommand);
+  return *found.front();
+}
+
+// Respells flags as CLI11 knows them, and leaves their values alone. It refuses an unknown one at
+// once, because nothing tells whether the next word is its value.
+std::vector<std::string> respell(const CLI::App& app, std::span<char*> given) {
   std::vector<std::string> arguments;
+  const CLI::App* command = &app;
   bool is_value = false;
-  for (std::string argument : given) {
-    if (!std::exchange(is_value, false) && argument.starts_with('-')) {
-      for (const auto& [short_name, long_name] : kShortNames) {
-        if (argument == short_name) argument = long_name;
+  bool flags_ended = false;
+  for (const std::string word : given) {
+    if (std::exchange(is_value, false) || flags_ended) {
+      arguments.push_back(word);
+    } else if (word == "--" || !word.starts_with('-')) {
+      if (command == &app) command = &find_command(app, word);
+      flags_ended = word == "--";
+      arguments.push_back(word);
+    } else {
+      const GivenFlag flag = split_flag(word);
+      arguments.push_back(usual_spelling(flag.name));
+      const CLI::Option* option = command->get_option_no_throw(arguments.back());
+      if (option == nullptr) {
+        fail("unknown flag {}; see headrace {}--help", flag.name,
+             command == &app ? "" : command->get_name() + " ");
       }
-      const bool is_long = argument.starts_with("--");
-      const auto name_end = std::find(argument.begin(), argument.end(), '=');
-      if (is_long) std::replace(argument.begin(), name_end, '_', '-');
-      // Or llama-server's -ctk would be read as -c with the value "tk".
-      if (!is_long && argument.size() > 2 && std::isalpha(argument[2] & 0x7f) != 0) {
-        fail("unknown flag {}; see headrace --help", argument);
-      }
-      is_value = is_long ? name_end == argument.end() : argument.size() == 2;
+      // As a word of its own, or CLI11 would take the next word in place of an empty one.
+      if (flag.value) arguments.push_back(*flag.value);
+      is_value = !flag.value && option->get_items_expected_max() > 0;
     }
-    arguments.push_back(std::move(argument));
   }
   std::reverse(arguments.begin(), arguments.end());  // CLI11 takes them from the back.
   return arguments;
@@ -346,15 +388,13 @@ int run(std::span<char*> given) {
   on_parsed(bench_flags(app, bench), bench, run_bench, status);
 
   try {
-    app.parse(respell(given));
+    app.parse(respell(app, given));
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
     fail("{}; see headrace --help", error.what());
   }
-  if (app.get_subcommands().empty()) {
-    fail("name a command: serve, chat, pull or bench; see headrace --help");
-  }
+  if (app.get_subcommands().empty()) fail("{}", kNameACommand);
   return status;
 }
 

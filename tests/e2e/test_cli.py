@@ -46,14 +46,26 @@ def test_version_and_help():
         assert (result.returncode, "--model" in result.stdout) == (0, True)
 
 
+def test_every_flag_of_serve_takes_a_value_as_scripts_run_assumes():
+    flags = re.findall(r"^ +(?:-\w, ?)?(--[\w-]+)", run("serve", "--help").stdout, re.MULTILINE)
+    assert run("serve", "--help", POCKET, "--port", 0).returncode == 0
+    assert {"--help", "--port", "--threads"} < set(flags)
+    for flag in set(flags) - {"--help"}:
+        assert run("serve", "--help", flag).returncode == 1, flag
+
+
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
         ([], "name a command"),
-        (["launch"], "launch"),
+        (["launch", POCKET], "unknown command 'launch'"),
         (["serve"], "name a model"),
         (["serve", POCKET, "-m", POCKET], "twice"),
         (["serve", POCKET, "--frobnicate"], "--frobnicate"),
+        (["serve", POCKET, "--no-mmap", "-np", "2"], "unknown flag --no-mmap"),
+        (["serve", POCKET, "--api-key=", "--port=0"], "--api-key may not be empty"),
+        (["serve", "--help", "--port", "many"], "--port must be"),
+        (["chat", "--", "-absent.gguf"], "-absent.gguf: no such file"),
         (["serve", POCKET, "-ctk", "q8_0"], "-ctk"),
         (["serve", POCKET, "--port", "70000"], "--port must be an integer from 0 to 65535"),
         (["serve", POCKET, "--api-key", ""], "--api-key"),
@@ -84,20 +96,8 @@ def test_a_port_in_use(server):
 
 
 def test_llama_servers_spellings():
-    flags = [
-        "-np",
-        2,
-        "-ub",
-        7,
-        "-t",
-        -1,
-        "--ctx_size=256",
-        "--presence_penalty",
-        -0.5,
-        "-a",
-        "a_b",
-    ]
-    with Server(f"--model={POCKET}", *flags, "--seed", -1, "--device", "cpu") as server:
+    flags = ["-np", 2, "-ub", 7, "-t", -1, "-n4", "--ctx_size=256", "--presence_penalty", -0.5]
+    with Server(f"-hf={POCKET}", *flags, "-a", "a_b", "--seed", -1, "--device", "cpu") as server:
         (model,) = server.request("GET", "/v1/models")[1]["data"]
         assert (model["id"], model["max_model_len"]) == ("a_b", 256)
 
@@ -110,6 +110,30 @@ def test_a_template_file_replaces_the_models(tmp_path):
         assert reply == {"prompt": "[a]"}
 
 
+@pytest.mark.parametrize(
+    ("source", "said"), [("\r\n", "blank.jinja: is empty"), ("{# none #}", "rendered nothing")]
+)
+def test_a_template_file_with_nothing_in_it(tmp_path, source, said):
+    path = tmp_path / "blank.jinja"
+    path.write_text(source)
+    result = run("chat", POCKET, "--chat-template-file", path, "-p", SUM, *GREEDY)
+    assert (result.returncode, said in result.stderr) == (1, True)
+
+
+def test_a_models_blank_template_counts_as_none(tmp_path):
+    data = bytearray(POCKET.read_bytes())
+    key = b"tokenizer.chat_template"
+    start = data.index(key) + len(key) + 12  # After the value's type and size.
+    size = int.from_bytes(data[start - 8 : start], "little")
+    data[start : start + size] = b" " * size
+    path = tmp_path / "model.gguf"
+    path.write_bytes(data)
+    with Server(path) as server:
+        reply = server.post("/apply-template", messages=[{"role": "user", "content": "a"}])
+        assert reply == {"prompt": "<|im_start|>user\na<|im_end|>\n<|im_start|>assistant\n"}
+        assert "plain ChatML" in server.log
+
+
 def test_a_pipe_gets_only_the_answer():
     result = run("chat", POCKET, "-p", SUM, *GREEDY)
     assert (result.returncode, result.stdout) == (0, "17 plus 25 is 42.\n")
@@ -119,7 +143,16 @@ def test_a_pipe_gets_only_the_answer():
 
 
 def test_a_chat_remembers_until_it_is_cleared():
-    lines = ["The code is 4821.", "What is the code?", "/clear", "What is the code?", "/exit", SUM]
+    lines = [
+        "The code is 4821.",
+        "What is the code?",
+        " ",
+        "/help",
+        "/clear ",
+        "What is the code?",
+        "/exit ",
+        SUM,
+    ]
     result = run("chat", POCKET, "--reasoning", "off", *GREEDY, stdin="\r\n".join(lines))
     _, remembered, forgotten = result.stdout.splitlines()
     assert (result.returncode, remembered) == (0, "The code is 4821.")
@@ -139,6 +172,19 @@ def test_model_text_cannot_drive_the_terminal():
     assert not re.search(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", text)
 
 
+def test_ctrl_c_ends_a_piped_chat():
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen([PROGRAM, "chat", POCKET, "-c", "200000", *GREEDY], **pipes) as process:
+        try:
+            process.stdin.write(b"Think forever.\n" * 2)
+            process.stdin.flush()
+            assert process.stderr.read(1)
+            process.send_signal(signal.SIGINT)
+            assert process.wait(10) == 128 + signal.SIGINT
+        finally:
+            process.kill()
+
+
 def test_on_a_terminal_thoughts_are_dim_and_ctrl_c_stops_only_the_reply():
     with terminal("chat", POCKET, "-c", "200000", *GREEDY) as (process, exchange):
         exchange("", "\n> ")
@@ -146,6 +192,7 @@ def test_on_a_terminal_thoughts_are_dim_and_ctrl_c_stops_only_the_reply():
         process.send_signal(signal.SIGINT)
         exchange("", "\n> ")
         exchange("/clear\n", "\n> ")
+        assert "cut that line" in exchange("a" * 4200 + "\n", "\n> ")
         thought, _, answer = exchange(f"{SUM}\n", "\n> ").rpartition("\x1b[0m")
         assert "\x1b[2m" in thought
         assert "17 plus 25 is 42." in answer
