@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <string>
+#include <utility>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -57,10 +58,19 @@ class Binder {
     return result;
   }
 
-  Vector norm(Name module, int size) {
-    Vector gain = table_.vector(key(module, ".weight"), {size});
-    if (norms_are_raw_) std::ranges::for_each(gain, [](float& value) { value += 1; });
-    return gain;
+  Vector norm(Name module, int size) { return gain(module, size, norms_are_raw_); }
+
+  Vector gain(Name module, int size, bool zero_centred) {
+    const std::string name = key(module, ".weight");
+    Vector values = table_.vector(name, {size});
+    if (zero_centred) std::ranges::for_each(values, [](float& value) { value += 1; });
+    // Some downloaders give a file its full size first, and fill it in later.
+    if (std::ranges::count(values, 0.0F) == size && !std::exchange(warned_of_zeros_, true)) {
+      const StoredTensor& tensor = *table_.find(name);
+      log::warn("{}: tensor {} holds only zeros, as in an unfinished download; expect noise",
+                tensor.file->path().string(), tensor.name);
+    }
+    return values;
   }
 
   // MLX moves the convolution's axes in the same step that adds 1 to the norms.
@@ -83,7 +93,8 @@ class Binder {
           "has mean {:.2f}; expected about 0 or 1. A converter has added 1 to the norms twice",
           mean));
     }
-    const bool raw = mean < 0.5;
+    // Training can raise a gain well above 1, so a raw layout gets the benefit of the doubt.
+    const bool raw = mean < (layout_is_raw() ? 0.75 : 0.5);
     if (raw != layout_is_raw()) {
       log::warn(
           "{}: tensor {} has mean {:.2f}, so despite the file's layout the norms are read as {}",
@@ -139,7 +150,7 @@ class Binder {
             .decay = decay(),
             .dt_bias = table_.vector(key(names.dt_bias), {shape.value_heads}),
             // The one norm that is never zero-centred.
-            .norm = table_.vector(key(names.norm, ".weight"), {shape.value_size})};
+            .norm = gain(names.norm, shape.value_size, /*zero_centred=*/false)};
   }
 
   SwigluTensors swiglu(const Dialect::Swiglu& names, int width, Presence bias, Name within = "") {
@@ -213,6 +224,7 @@ class Binder {
   TensorTable& table_;
   std::string scope_;  // Goes before each name.
   bool norms_are_raw_ = false;
+  bool warned_of_zeros_ = false;
 };
 
 }  // namespace

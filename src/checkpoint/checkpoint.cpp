@@ -1,6 +1,8 @@
 #include "checkpoint/checkpoint.h"
 
 #include <algorithm>
+#include <array>
+#include <string_view>
 #include <system_error>
 
 #include "base/error.h"
@@ -71,6 +73,16 @@ void fit_tokens_to_rows(Checkpoint& checkpoint) {
 }
 
 }  // namespace
+
+void add_usual_stops(Checkpoint& checkpoint) {
+  constexpr auto kSpellings = std::to_array<std::string_view>(
+      {"<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>"});
+  for (const text::AddedToken& token : checkpoint.tokenizer.added_tokens) {
+    if (token.special && std::ranges::count(kSpellings, token.spelling) > 0) {
+      checkpoint.stop_tokens.push_back(token.id);
+    }
+  }
+}
 
 Checkpoint open_checkpoint(const fs::path& path) {
   std::error_code error;

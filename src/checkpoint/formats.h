@@ -12,4 +12,7 @@ Checkpoint open_hf(const std::filesystem::path& folder);
 
 Checkpoint open_gguf(const std::filesystem::path& path);
 
+// For files that do not list all their stop tokens: adds the tokenizer's well-known ones.
+void add_usual_stops(Checkpoint& checkpoint);
+
 }  // namespace headrace::checkpoint

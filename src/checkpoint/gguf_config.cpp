@@ -50,19 +50,13 @@ int count_trunk_layers(const Gguf& gguf, const Metadata& settings, const Family&
   return surplus || first_under(gguf, last + "nextn.") ? blocks - 1 : blocks;
 }
 
-// The key may hold one number for all the layers, or one for each.
-std::vector<int> read_per_layer(const Metadata& settings, std::string_view key, int layers) {
+// The key may hold one number for all the layers, or one for each, with 0 where it does not apply.
+int read_uniform(const Metadata& settings, std::string_view key, int layers) {
   auto values = settings.get<std::vector<int>>(key);
   if (values.size() != 1 && std::ssize(values) < layers) {
     settings.reject(key, fmt::format("one value, or one for each of the {} layers", layers));
   }
-  values.resize(layers, int{values.front()});
-  return values;
-}
-
-// The one value of the layers that have any.
-int read_uniform(const Metadata& settings, std::string_view key, int layers) {
-  std::vector<int> values = read_per_layer(settings, key, layers);
+  values.resize(layers);
   std::erase(values, 0);
   if (values.empty()) return 0;
   if (std::ranges::count(values, values.front()) != std::ssize(values)) {
@@ -71,20 +65,12 @@ int read_uniform(const Metadata& settings, std::string_view key, int layers) {
   return values.front();
 }
 
-std::vector<Mixer> read_layers(const Metadata& settings, const Family& family, int count) {
-  constexpr std::string_view kRecurrent = "attention.recurrent_layers";
-  constexpr std::string_view kKvHeads = "attention.head_count_kv";
-  std::vector<Mixer> layers = regular_layers(family, count, settings);
-  if (!family.hybrid) return layers;
-  if (settings.has(kRecurrent)) {
-    std::ranges::transform(
-        read_per_layer(settings, kRecurrent, count), layers.begin(),
-        [](int recurrent) { return recurrent ? Mixer::delta : Mixer::attention; });
-  } else if (const auto heads = read_per_layer(settings, kKvHeads, count);
-             std::ranges::count(heads, 0) > 0) {
-    // Ollama's way to mark a delta layer.
-    std::ranges::transform(heads, layers.begin(),
-                           [](int kv_heads) { return kv_heads ? Mixer::attention : Mixer::delta; });
+// The tensors decide, since converters mark delta layers in three ways, or lose an irregular order.
+std::vector<Mixer> read_layers(const Gguf& gguf, const Family& family, int count) {
+  std::vector<Mixer> layers;
+  for (int i = 0; i < count; ++i) {
+    const bool delta = family.hybrid && first_under(gguf, fmt::format("blk.{}.ssm_", i));
+    layers.push_back(delta ? Mixer::delta : Mixer::attention);
   }
   return layers;
 }
@@ -114,6 +100,7 @@ DeltaShape read_delta(const Metadata& settings) {
           .key_size = settings.get<int>("ssm.state_size"),
           .value_size = values / std::max(value_heads, 1),
           .conv_width = settings.get<int>("ssm.conv_kernel"),
+          // Only Ollama's converter writes this key.
           .tiled_heads = settings.get("ssm.v_head_reordered", true)};
 }
 
@@ -175,7 +162,7 @@ Config read_gguf_config(const Gguf& gguf) {
   model.hidden = settings.get<int>("embedding_length");
   model.context = settings.get<int>("context_length");
   model.norm_epsilon = static_cast<float>(settings.get<double>("attention.layer_norm_rms_epsilon"));
-  model.layers = read_layers(settings, family, layers);
+  model.layers = read_layers(gguf, family, layers);
   model.attention = read_attention(settings, family, model.hidden, layers);
   model.rope = read_rope(settings, family, model.attention.head_size, model.context);
   if (family.hybrid) model.delta = read_delta(settings);

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <array>
 #include <utility>
 
 #include "base/error.h"
@@ -11,10 +10,6 @@
 
 namespace headrace::checkpoint {
 namespace {
-
-// GGUF has room for one end token, where models have several.
-constexpr auto kUsualStops = std::to_array<std::string_view>(
-    {"<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|end_of_text|>"});
 
 text::GgufVocabulary read_vocabulary(const Metadata& keys) {
   using Strings = std::vector<std::string>;
@@ -45,11 +40,8 @@ void read_text_parts(const Metadata& metadata, Checkpoint& checkpoint) {
        {"eos_token_id", "eos_token_ids", "eot_token_id", "eom_token_id"}) {
     for (const int id : keys.get<std::vector<int>>(key, {})) checkpoint.stop_tokens.push_back(id);
   }
-  for (const text::AddedToken& token : checkpoint.tokenizer.added_tokens) {
-    if (token.special && std::ranges::count(kUsualStops, token.spelling) > 0) {
-      checkpoint.stop_tokens.push_back(token.id);
-    }
-  }
+  // A GGUF usually names one end token, where models have several.
+  add_usual_stops(checkpoint);
 }
 
 // Llama 3's scaling, which a GGUF stores as its result.

@@ -1,3 +1,6 @@
+#include <set>
+#include <utility>
+
 #include "base/error.h"
 #include "base/file.h"
 #include "checkpoint/binding.h"
@@ -52,13 +55,24 @@ void read_text_parts(const fs::path& folder, Checkpoint& checkpoint) {
   }
 }
 
+// Where a missing tensor was looked for.
+std::string name_shards(const fs::path& folder, const std::vector<StoredTensor>& tensors) {
+  std::set<fs::path> shards;
+  for (const StoredTensor& tensor : tensors) shards.insert(tensor.file->path());
+  if (shards.empty()) return folder.string();
+  if (shards.size() == 1) return shards.begin()->string();
+  return fmt::format("{} to {}", shards.begin()->string(), shards.rbegin()->filename().string());
+}
+
 }  // namespace
 
 Checkpoint open_hf(const fs::path& folder) {
   const Metadata config_json = read_json_metadata(folder / "config.json");
   const Config config = read_hf_config(config_json);
-  TensorTable table(folder.string(), "F32, F16, BF16, or U32 with MLX's affine scales",
-                    read_safetensors_shards(folder), hf_keys());
+  std::vector<StoredTensor> tensors = read_safetensors_shards(folder);
+  const std::string source = name_shards(folder, tensors);
+  TensorTable table(source, "F32, F16, BF16, or U32 with MLX's affine scales", std::move(tensors),
+                    hf_keys());
 
   Checkpoint checkpoint;
   checkpoint.name = display_name(folder);
@@ -76,6 +90,7 @@ Checkpoint open_hf(const fs::path& folder) {
       checkpoint.stop_tokens.push_back(id);
     }
   }
+  if (!generation.has("eos_token_id")) add_usual_stops(checkpoint);
   return checkpoint;
 }
 

@@ -1,4 +1,7 @@
+#include <algorithm>
+
 #include "base/error.h"
+#include "base/log.h"
 #include "tiny.h"
 
 namespace headrace::checkpoint {
@@ -60,6 +63,32 @@ TEST(Gguf, ARealLayerIsNeverTakenForADraftHead) {
   expect_refused(tiny, {"draft head (MTP) alone"});
 }
 
+TEST(Gguf, TheTensorsSayWhichLayersAreAttention) {
+  for (const std::int64_t interval : {1, 4}) {
+    TinyGguf tiny("qwen35");
+    tiny.keys["qwen35.full_attention_interval"] = interval;
+    EXPECT_THAT(tiny.open().architecture.layers, ElementsAre(Mixer::delta, Mixer::attention));
+    tiny.tensors.erase("blk.0.ssm_a");
+    expect_refused(tiny, {"blk.0.ssm_a is missing"});
+  }
+}
+
+TEST(Gguf, AnUnfilledDownloadGetsOneWarning) {
+  TinyGguf tiny("qwen35");
+  const auto warnings = [&] {
+    log::set_level(log::Level::warn);
+    ::testing::internal::CaptureStderr();
+    tiny.open();
+    return ::testing::internal::GetCapturedStderr();
+  };
+  EXPECT_EQ(warnings(), "");
+  tiny.tensors["blk.1.attn_norm.weight"] = zeros({64}, "F32", 4);
+  tiny.tensors["blk.1.post_attention_norm.weight"] = zeros({64}, "F32", 4);
+  const std::string text = warnings();
+  EXPECT_THAT(text, ::testing::HasSubstr("blk.1.attn_norm.weight holds only zeros"));
+  EXPECT_EQ(std::ranges::count(text, '\n'), 1);
+}
+
 TEST(Gguf, OllamasDialect) {
   TinyGguf tiny("qwen35moe");
   tiny.keys.erase("qwen35moe.full_attention_interval");
@@ -71,6 +100,9 @@ TEST(Gguf, OllamasDialect) {
   EXPECT_THAT(model.layers, ElementsAre(Mixer::delta, Mixer::attention));
   EXPECT_THAT(model.rope.sections, ElementsAre(1, 1, 0));
   EXPECT_EQ(model.attention.kv_heads, 2);
+  EXPECT_TRUE(model.delta.tiled_heads);
+  tiny.keys["qwen35moe.ssm.v_head_reordered"] = false;
+  EXPECT_FALSE(tiny.open().architecture.delta.tiled_heads);
 }
 
 TEST(Gguf, RopeScaling) {

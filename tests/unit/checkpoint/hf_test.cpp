@@ -87,6 +87,8 @@ TEST(Hf, TheNormsValuesDecideTheShift) {
     tiny.tensors["model.layers.0.linear_attn.conv1d.weight"].shape = conv;
     tiny.tensors["model.norm.weight"] = ramp({64}, 2);
     EXPECT_EQ(tiny.open().tensors.final_norm[0], 3);
+    tiny.tensors[norm] = ramp({64}, 0.625);
+    EXPECT_EQ(tiny.open().tensors.final_norm[0], conv.back() == 1 ? 2 : 3);
     tiny.tensors[norm] = ramp({64}, 1);
     EXPECT_EQ(tiny.open().tensors.final_norm[0], 2);
     tiny.tensors[norm] = ramp({64}, 2);
@@ -224,6 +226,22 @@ TEST(Hf, StopTokensAndSampling) {
   EXPECT_FALSE(model.sampling.top_p);
   tiny.files["generation_config.json"] = R"({"do_sample": false, "temperature": 0.5})";
   EXPECT_EQ(tiny.open().sampling.temperature, 0.0F);
+}
+
+TEST(Hf, TheUsualStopsServeUntilAGenerationConfigNamesOthers) {
+  TinyHf tiny("qwen3_5");
+  tiny.config["eos_token_id"] = "9";
+  EXPECT_THAT(tiny.open().stop_tokens, ElementsAre(3, 9));
+  tiny.files["generation_config.json"] = R"({"eos_token_id": 7})";
+  EXPECT_THAT(tiny.open().stop_tokens, ElementsAre(7, 9));
+}
+
+TEST(Hf, AMissingTensorNamesTheFilesSearched) {
+  TinyHf tiny("qwen3");
+  tiny.tensors.erase("model.norm.weight");
+  expect_refused(tiny, {"/model.safetensors: tensor", "norm.weight is missing"});
+  tiny.files["model-2.safetensors"] = safetensors_bytes({{"mtp.norm.weight", ramp({64})}});
+  expect_refused(tiny, {"/model-2.safetensors to model.safetensors: tensor"});
 }
 
 TEST(Hf, NoTokenLiesPastTheEmbedding) {
