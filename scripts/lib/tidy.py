@@ -11,6 +11,7 @@ import functools
 import hashlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -58,6 +59,15 @@ def read_units(build: Path) -> dict[Path, Unit]:
     return units
 
 
+def database_for_clang(build: Path) -> Path:
+    """A folder with the compile commands, less the optimiser flags that only g++ knows."""
+    folder = build / "tidy"
+    folder.mkdir(exist_ok=True)
+    commands = (build / "compile_commands.json").read_text()
+    (folder / "compile_commands.json").write_text(re.sub(r" -fno-tree-[a-z-]+", "", commands))
+    return folder
+
+
 @functools.cache
 def content_hash(path: Path) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()
@@ -79,6 +89,7 @@ def main() -> int:
     options = parser.parse_args()
 
     units = read_units(options.build)
+    database = database_for_clang(options.build)
     version = output_of(options.program, "--version")
     RECORDS.mkdir(parents=True, exist_ok=True)
 
@@ -89,7 +100,7 @@ def main() -> int:
         if record and record.exists():
             return True
         # A tool that stands alone is not part of the build.
-        flags = ["-p", options.build] if unit else ["--", "-std=c++20"]
+        flags = ["-p", database] if unit else ["--", "-std=c++20"]
         result = subprocess.run(
             [options.program, "--quiet", source, *flags], capture_output=True, text=True
         )

@@ -33,6 +33,7 @@ struct Capacity {
 // In bytes.
 struct Footprint {
   std::uint64_t weights = 0;
+  std::uint64_t scratch = 0;  // For the largest step.
   std::uint64_t state = 0;    // Of one sequence.
   std::uint64_t kv_page = 0;  // Over all layers.
 };

@@ -34,11 +34,16 @@ std::optional<std::uint64_t> number_after(const fs::path& file, std::string_view
   return std::nullopt;
 }
 
-// This process's control group and those above it, each of which can set a limit.
+// This process's control groups and those above them, each of which can set a limit. Version 1 has
+// a tree for each controller, and version 2 has one tree with no name.
 std::vector<fs::path> control_groups() {
-  std::vector<fs::path> groups{"/sys/fs/cgroup"};
-  for (const fs::path& name : fs::path(line_after("/proc/self/cgroup", "0::/").value_or(""))) {
-    groups.push_back(groups.back() / name);
+  std::vector<fs::path> groups;
+  std::ifstream stream("/proc/self/cgroup");
+  for (std::string id, tree, path; std::getline(stream, id, ':') &&
+                                   std::getline(stream, tree, ':') && std::getline(stream, path);) {
+    groups.push_back(fs::path("/sys/fs/cgroup") / tree);
+    for (const fs::path& name : fs::path(path).relative_path())
+      groups.push_back(groups.back() / name);
   }
   return groups;
 }
@@ -67,9 +72,11 @@ int usable_cores() {
   for (const fs::path& group : control_groups()) {
     int quota = 0;
     int period = 0;
-    if (std::ifstream(group / "cpu.max") >> quota >> period && period > 0) {
-      cores = std::min(cores, quota / period);
+    if (!(std::ifstream(group / "cpu.max") >> quota >> period)) {
+      std::ifstream(group / "cpu.cfs_quota_us") >> quota;
+      std::ifstream(group / "cpu.cfs_period_us") >> period;
     }
+    if (quota > 0 && period > 0) cores = std::min(cores, quota / period);
   }
   return std::max(cores, 1);
 }
@@ -78,10 +85,13 @@ std::uint64_t available_memory() {
   auto bytes = static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
   if (const auto kib = number_after("/proc/meminfo", "MemAvailable:")) bytes = *kib * 1024;
   for (const fs::path& group : control_groups()) {
-    const auto limit = number_after(group / "memory.max");
+    auto limit = number_after(group / "memory.max");
+    if (!limit) limit = number_after(group / "memory.limit_in_bytes");
     if (!limit) continue;
     // The group's file cache is given up on demand, so only its anonymous memory counts as used.
-    const std::uint64_t used = number_after(group / "memory.stat", "anon ").value_or(0);
+    const std::uint64_t used =
+        number_after(group / "memory.stat", "anon ")
+            .value_or(number_after(group / "memory.stat", "total_rss ").value_or(0));
     bytes = std::min(bytes, *limit - std::min(*limit, used));
   }
   return bytes;

@@ -10,7 +10,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/log.h"
-#include "chat/trim.h"
+#include "base/trim.h"
 
 namespace headrace::chat {
 namespace {

@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "chat/trim.h"
+#include "base/trim.h"
 
 namespace headrace::chat {
 namespace {

@@ -81,7 +81,9 @@ Expected read(const Value& value, std::vector<std::string>& out) {
 
 struct Describe {
   std::string operator()(Metadata::Null /*null*/) const { return "null"; }
-  std::string operator()(Metadata::Nested /*nested*/) const { return "a nested value"; }
+  std::string operator()(Metadata::Nested /*nested*/) const {
+    return "an object, or a list of other than whole numbers or strings";
+  }
   std::string operator()(const std::string& text) const { return fmt::format("\"{:.80}\"", text); }
   template <class T>
   std::string operator()(const std::vector<T>& list) const {

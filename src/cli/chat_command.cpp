@@ -13,8 +13,8 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/trim.h"
 #include "chat/model.h"
-#include "chat/trim.h"
 #include "cli/commands.h"
 #include "hub/hub.h"
 #include "text/utf8.h"
@@ -156,7 +156,7 @@ int converse(Chat& chat) {
   const bool interactive = isatty(STDIN_FILENO) != 0;
   if (interactive) std::cerr << kHelp;
   while (const std::optional<std::string> line = read_line(interactive)) {
-    const std::string_view trimmed = chat::trim(*line);
+    const std::string_view trimmed = trim(*line);
     if (trimmed == "/exit") break;
     if (trimmed == "/clear") {
       chat.clear();

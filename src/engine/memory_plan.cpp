@@ -9,21 +9,22 @@
 namespace headrace::engine {
 namespace {
 
-// For a step's buffers, the tokenizer and requests in flight.
-constexpr std::uint64_t kReserve = std::uint64_t{256} << 20;
+// For the program, the tokenizer and requests in flight.
+constexpr std::uint64_t kReserve = std::uint64_t{128} << 20;
 
 }  // namespace
 
 MemoryPlan plan_memory(const MemoryNeeds& needs, std::uint64_t available) {
   const backend::Footprint& footprint = needs.footprint;
   const std::uint64_t state = footprint.state * needs.sequences;
-  const std::uint64_t fixed = footprint.weights + state + kReserve;
+  const std::uint64_t fixed = footprint.weights + footprint.scratch + state + kReserve;
   if (fixed + footprint.kv_page > available) {
     fail(
-        "the model needs {} of memory ({} of weights, {} of state for {} parallel requests), "
-        "and {} is available",
-        format_bytes(fixed + footprint.kv_page), format_bytes(footprint.weights),
-        format_bytes(state), needs.sequences, format_bytes(available));
+        "the model needs {} of memory, and {} is available: {} of weights, {} for a step (-ub) and "
+        "{} of state for {} parallel requests (-np)",
+        format_bytes(fixed + footprint.kv_page), format_bytes(available),
+        format_bytes(footprint.weights), format_bytes(footprint.scratch), format_bytes(state),
+        needs.sequences);
   }
   const std::uint64_t room = (available - fixed) / std::max<std::uint64_t>(footprint.kv_page, 1);
   const std::uint64_t tokens_that_fit = room * backend::kPageTokens;

@@ -39,17 +39,7 @@ void Scheduler::step() {
   reserve_pages();
   admit();
 
-  sequences_.clear();
-  rows_.clear();
-  samples_.clear();
-  sample_owners_.clear();
-  // Replies first, so that a prompt gets only the rows that are left over.
-  for (Running& running : running_) {
-    if (running.unread() == 1) add_rows(running);
-  }
-  for (Running& running : running_) {
-    if (running.unread() > 1) add_rows(running);
-  }
+  build_step();
   if (!rows_.empty()) {
     decoder_.launch({sequences_, rows_, samples_});
     const backend::StepResult result = backend_.finish();
@@ -119,12 +109,29 @@ void Scheduler::admit() {
   }
 }
 
-void Scheduler::add_rows(Running& running) {
+// Each request may take an even share of the rows that those with less to read have left. So a
+// reply or a short prompt never waits for a long prompt, and a long one still advances.
+void Scheduler::build_step() {
+  sequences_.clear();
+  rows_.clear();
+  samples_.clear();
+  sample_owners_.clear();
+  by_need_.clear();
+  for (Running& running : running_) by_need_.emplace_back(running.unread(), &running);
+  std::ranges::sort(by_need_);
+  for (int sharers = static_cast<int>(by_need_.size()); const auto& [unread, running] : by_need_) {
+    const int left = capacity_.rows - static_cast<int>(rows_.size());
+    add_rows(*running, std::min(unread, (left + sharers - 1) / sharers));
+    --sharers;
+  }
+}
+
+void Scheduler::add_rows(Running& running, int count) {
   Job& job = *running.job;
   const int sequence = static_cast<int>(sequences_.size());
   sequences_.push_back({running.state, running.pages});
   for_job(job, [&] {
-    for (; running.unread() > 0 && std::ssize(rows_) < capacity_.rows; ++running.computed) {
+    for (const int end = running.computed + count; running.computed < end; ++running.computed) {
       const int index = running.computed;
       backend::Row row = backend::text_row(sequence, job.tokens()[index], index, job.role(index));
       row.wants_logits = job.wants_logits(index);

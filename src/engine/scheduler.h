@@ -4,6 +4,7 @@
 #include <deque>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "backend/backend.h"
@@ -42,7 +43,8 @@ class Scheduler {
   void admit();
   void reserve_pages();
   void release(Running& running);
-  void add_rows(Running& running);
+  void build_step();
+  void add_rows(Running& running, int count);
 
   backend::Backend& backend_;
   const model::Decoder& decoder_;
@@ -54,6 +56,7 @@ class Scheduler {
   std::vector<Running> running_;  // Oldest first.
 
   // The step being built.
+  std::vector<std::pair<int, Running*>> by_need_;
   std::vector<backend::Sequence> sequences_;
   std::vector<backend::Row> rows_;
   std::vector<backend::SampleRequest> samples_;

@@ -7,6 +7,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/trim.h"
+
 namespace headrace::hub {
 
 inline bool is_control(char c) { return static_cast<unsigned char>(c) < 0x20 || c == 0x7f; }
@@ -27,12 +29,6 @@ inline std::string upper_case(std::string_view text) {
     if (c >= 'a' && c <= 'z') c = static_cast<char>(c - 'a' + 'A');
   }
   return upper;
-}
-
-inline std::string_view trim(std::string_view text, std::string_view characters = " \t\r\n") {
-  const std::size_t first = text.find_first_not_of(characters);
-  if (first == text.npos) return {};
-  return text.substr(first, text.find_last_not_of(characters) - first + 1);
 }
 
 // The whole number at the start of the text.

@@ -56,14 +56,15 @@ Attention::Attention(const Context& context)
       group_(shape_.query_heads / shape_.kv_heads),
       task_rows_(std::max(1, kTaskQueries / group_)),
       most_partials_(task_rows_ * group_ * kWaveTasksPerThread * context.pool.size()),
-      partials_(most_partials_, shape_.head_size),
+      partials_(context.workspace, most_partials_, shape_.head_size),
       partial_softmax_(most_partials_),
       merged_softmax_(context.capacity.rows * shape_.query_heads) {
   wave_.reserve(most_partials_);
   merges_.reserve(most_partials_ + 1);
   const int queries = task_rows_ * group_;
   for (int thread = 0; thread < context.pool.size(); ++thread) {
-    scratch_.push_back({Buffer(queries, kPageTokens), Buffer(2, shape_.head_size),
+    scratch_.push_back({Buffer(context.workspace, queries, kPageTokens),
+                        Buffer(context.workspace, 2, shape_.head_size),
                         std::vector<const void*>(queries), std::vector<float*>(queries)});
   }
 }
@@ -156,7 +157,7 @@ void Attention::attend_to_page(const Batch& batch, const Task& task, const Buffe
         visible_tokens(batch.rows[task.first_row + query / group_], task.page_index);
     const float top = context_.kernels.maximum(scores, visible);
     const float total = context_.kernels.exponentiate(scores, top, score_scale(shape_), visible);
-    // Later rows' values are finite, so weights of zero leave the sum exactly as it was.
+    // Weights of zero leave the sum exactly as it was, since stored values saturate.
     std::fill(scores + visible, scores + tokens, 0.0F);
     partial_softmax_[task.first_partial + query] = {top, total};
     scratch.inputs[query] = scores;

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "backend/backend.h"
+#include "backend/cpu/buffer.h"
 #include "backend/cpu/kernels.h"
 #include "backend/cpu/weight_store.h"
 #include "base/thread_pool.h"
@@ -18,6 +19,7 @@ struct Context {
   const Kernels& kernels;
   ThreadPool& pool;
   const WeightStore& weights;
+  Workspace& workspace;
 
   // out = x / sqrt(mean(x^2) + epsilon) * gain.
   void normalise(const float* x, const float* gain, int size, float* out) const {

@@ -32,17 +32,17 @@ class CpuBackend final : public Backend {
       : architecture_(std::move(architecture)),
         pool_(threads),
         weights_(kernels),
-        context_{architecture_, capacity, kernels, pool_, weights_},
+        context_{architecture_, capacity, kernels, pool_, weights_, workspace_},
         products_(context_),
         attention_(context_),
         delta_net_(context_),
         experts_(context_, products_),
         samplers_(threads, Sampler(kernels)),
-        normed_(capacity.rows, architecture_.hidden),
-        blocks_(capacity.rows, widest_operand(architecture_)),
-        router_logits_(capacity.rows, architecture_.experts),
-        shared_logits_(capacity.rows, 1),
-        logits_(capacity.logit_rows, architecture_.vocabulary) {}
+        normed_(workspace_, capacity.rows, architecture_.hidden),
+        blocks_(workspace_, capacity.rows, widest_operand(architecture_)),
+        router_logits_(workspace_, capacity.rows, architecture_.experts),
+        shared_logits_(workspace_, capacity.rows, 1),
+        logits_(workspace_, capacity.logit_rows, architecture_.vocabulary) {}
 
   std::string name() const override {
     return fmt::format("cpu ({}, {} thread{})", context_.kernels.name, pool_.size(),
@@ -53,12 +53,14 @@ class CpuBackend final : public Backend {
   VectorId add_vector(std::span<const float> values) override { return weights_.add(values); }
 
   BufferId add_buffer(int width) override {
-    buffers_.emplace_back(context_.capacity.rows, width);
+    buffers_.emplace_back(workspace_, context_.capacity.rows, width);
     return static_cast<BufferId>(buffers_.size() - 1);
   }
 
   Footprint footprint() const override {
     return {.weights = weights_.bytes(),
+            .scratch = workspace_.bytes() + std::min(pool_.size(), context_.capacity.logit_rows) *
+                                                Sampler::most_bytes(architecture_.vocabulary),
             .state = delta_net_.state(StateId{}).bytes(),
             .kv_page = attention_.cache().page_bytes()};
   }
@@ -214,6 +216,7 @@ class CpuBackend final : public Backend {
   const checkpoint::Architecture architecture_;
   ThreadPool pool_;
   WeightStore weights_;
+  Workspace workspace_;
   const Context context_;
   Products products_;
   Attention attention_;

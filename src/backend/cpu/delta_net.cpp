@@ -19,6 +19,11 @@ double softplus(double x) {
   return x > 20 || std::isnan(x) ? x : portable::log(1 + portable::exp(x));
 }
 
+// The tiniest decays count as 0: their products would be subnormal, which is slow on some CPUs.
+float decay_of(double exponent) {
+  return exponent < -48 ? 0 : static_cast<float>(portable::exp(exponent));
+}
+
 int most_tokens(const Capacity& capacity) {
   return capacity.rows + capacity.sequences * capacity.tentative_rows;
 }
@@ -29,16 +34,16 @@ DeltaNet::DeltaNet(const Context& context)
     : context_(context),
       shape_(context.architecture.delta),
       value_stride_(round_up(shape_.value_size, kStrip)),
-      prepared_(sizeof(float) * most_tokens(context.capacity) *
-                (2 * shape_.keys() + shape_.value_heads * value_stride_)) {
+      prepared_(context.workspace.take(sizeof(float) * most_tokens(context.capacity) *
+                                       (2 * shape_.keys() + shape_.value_heads * value_stride_))) {
   const Capacity& capacity = context.capacity;
   for (int i = 0; i < capacity.sequences; ++i) states_.emplace_back(context);
   runs_.reserve(capacity.sequences);
   inputs_.reserve(most_tokens(capacity));
   history_.reserve(most_tokens(capacity) + capacity.sequences * shape_.conv_width);
   for (int thread = 0; thread < context.pool.size(); ++thread) {
-    scratch_.push_back({Pages(sizeof(float) * shape_.key_size * value_stride_),
-                        Pages(sizeof(float) * kBurst * value_stride_)});
+    scratch_.push_back({context.workspace.take(sizeof(float) * shape_.key_size * value_stride_),
+                        context.workspace.take(sizeof(float) * kBurst * value_stride_)});
   }
 }
 
@@ -150,7 +155,7 @@ void DeltaNet::run_head(const Run& run, const DeltaParams& params, int head, con
     for (int i = 0; i < job.tokens; ++i) {
       const Input& input = inputs_[first + i];
       const double rate = softplus(input.a[head] + weights[params.dt_bias][head]);
-      decays[i] = static_cast<float>(portable::exp(weights[params.decay][head] * rate));
+      decays[i] = decay_of(weights[params.decay][head] * rate);
       betas[i] = static_cast<float>(1 / (1 + portable::exp(-input.b[head])));
     }
     context_.kernels.recur(job);

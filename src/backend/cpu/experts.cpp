@@ -26,10 +26,10 @@ Experts::Experts(const Context& context, const Products& products)
       next_pair_(context.architecture.experts + 1),
       pair_rows_(most_pairs(context)),
       pair_weights_(most_pairs(context)),
-      inner_(most_pairs(context), widest(context)),
-      inner_blocks_(most_pairs(context), widest(context)) {
+      inner_(context.workspace, most_pairs(context), widest(context)),
+      inner_blocks_(context.workspace, most_pairs(context), widest(context)) {
   for (int thread = 0; thread < context.pool.size(); ++thread) {
-    sums_.emplace_back(context.capacity.rows, kTilePanels * kLanes);
+    sums_.emplace_back(context.workspace, context.capacity.rows, kTilePanels * kLanes);
   }
 }
 

@@ -44,7 +44,7 @@ Products::Products(const Context& context)
       counting_(context.capacity.rows * (context.architecture.experts_used + 1)) {
   std::iota(counting_.begin(), counting_.end(), 0);
   for (int i = 0; i < 2 * context.pool.size(); ++i) {
-    scratch_.emplace_back(kTileRows, kTilePanels * kLanes);
+    scratch_.emplace_back(context.workspace, kTileRows, kTilePanels * kLanes);
   }
 }
 

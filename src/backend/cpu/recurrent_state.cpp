@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cassert>
 
+#include "base/error.h"
+
 namespace headrace::backend::cpu {
 
 RecurrentState::RecurrentState(const Context& context)
@@ -36,7 +38,9 @@ std::vector<std::byte> RecurrentState::save() const {
 void RecurrentState::restore(std::span<const std::byte> saved) {
   int rows = 0;
   while (layers_ > 0 && bytes_with(rows) < saved.size()) ++rows;
-  assert(saved.size() == bytes_with(rows) && saved.size() <= memory_.size());
+  if (saved.size() != bytes_with(rows) || saved.size() > memory_.size()) {
+    fail("a saved state of {} bytes does not fit this model", saved.size());
+  }
   std::ranges::copy(saved, memory_.data());
   logged(rows);
   accept(rows);

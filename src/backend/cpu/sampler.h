@@ -16,6 +16,11 @@ class Sampler {
  public:
   explicit Sampler(const Kernels& kernels) : kernels_(kernels) {}
 
+  // What its buffers can grow to.
+  static std::size_t most_bytes(int vocabulary) {
+    return vocabulary * (sizeof(float) + sizeof(Candidate) + sizeof(int));
+  }
+
   Sample sample(std::span<const float> logits, const SampleRequest& request);
 
  private:

@@ -57,18 +57,23 @@ void WeightStore::load(ThreadPool& pool, const Backend::Progress& progress) {
     std::byte* out;
   };
   memory_ = Pages(bytes_);
-  std::byte* free = memory_.data();
+  // In the order of their declaration, which makes each expert one block.
+  std::vector<std::byte*> starts;
+  for (std::byte* free = memory_.data(); Matrix & matrix : matrices_) {
+    starts.push_back(free);
+    matrix.panels.data = free;
+    free += allocation_bytes(matrix.panels);
+  }
+
   std::vector<Piece> pieces;
   for (const std::size_t index : in_file_order(sources_)) {
-    Matrix& matrix = matrices_[index];
+    const Matrix& matrix = matrices_[index];
     const std::size_t panel_bytes = matrix.panels.panel_bytes;
     const int rows = kLanes * std::max(1, static_cast<int>(kPieceBytes / panel_bytes));
     for (int first = 0; first < matrix.rows; first += rows) {
-      pieces.push_back(
-          {index, first, std::min(rows, matrix.rows - first), free + first / kLanes * panel_bytes});
+      pieces.push_back({index, first, std::min(rows, matrix.rows - first),
+                        starts[index] + first / kLanes * panel_bytes});
     }
-    matrix.panels.data = free;
-    free += allocation_bytes(matrix.panels);
   }
 
   // A thread takes a run of pieces, so that two seldom wait for the same huge page to be cleared.

@@ -28,7 +28,9 @@ float written_product(const quant::Encoding& encoding, const quant::RowParts& ro
   }
   const auto stepped = [&](const std::byte* floats, const std::int8_t* steps, int k) {
     const float value = load_scalar(encoding.scalar, floats, k / encoding.span);
-    return encoding.subgroup == 0 ? value : value * steps[k / encoding.subgroup];
+    if (encoding.subgroup == 0) return value;
+    const std::int8_t step = steps[k / encoding.subgroup];
+    return value * step;
   };
   const int zero = encoding.affine ? 0 : 1 << (encoding.bits - 1);
   const int group = encoding.subgroup == 16 ? 16 : 32;

@@ -134,7 +134,7 @@ TEST_F(Sampling, ScoresIgnoreTheOptions) {
   for (const float logit : logits_) total += std::exp(double{logit});
   std::vector<Token> order(logits_.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, [&](Token a, Token b) { return logits_[a] > logits_[b]; });
+  std::ranges::sort(order, {}, [&](Token token) { return std::pair(-logits_[token], token); });
   EXPECT_EQ(sample.chosen.token, 77);
   EXPECT_NEAR(sample.chosen.logprob, logits_[77] - std::log(total), 4e-6);
   ASSERT_EQ(sample.top_count, kMaxTopLogprobs);

@@ -111,6 +111,18 @@ TEST_F(Serving, CrowdedRequestsGetTheBitsOfTheirSoloRuns) {
   }
 }
 
+TEST_F(Serving, AShortPromptDoesNotWaitForALongOne) {
+  LoadedModel loaded(model_.architecture, model_.tensors, options(32));
+  Scheduler scheduler(loaded.backend(), loaded.decoder(), loaded.limits());
+  const auto slow = std::make_shared<Recorder>();
+  const auto quick = std::make_shared<Recorder>();
+  scheduler.add(std::make_unique<Job>(request(600, 5), slow, Ticket(), 700));
+  scheduler.add(std::make_unique<Job>(request(10, 5), quick, Ticket(), 700));
+  for (int step = 0; step < 5; ++step) scheduler.step();
+  EXPECT_EQ(quick->reply.size(), 5);
+  EXPECT_TRUE(slow->reply.empty());
+}
+
 TEST_F(Serving, ScoringAReplyAsAPromptGivesTheSameBits) {
   Request asked = request(1, 80);
   const auto reply = run(asked)->reply;
@@ -168,7 +180,7 @@ TEST_F(Serving, RefusesWhatItCannotRun) {
 
 TEST(MemoryPlanning, ShrinksTheDefaultWindowAndRefusesAnAskedOne) {
   constexpr std::uint64_t kMiB = 1 << 20;
-  MemoryNeeds needs{{1000 * kMiB, 10 * kMiB, kMiB}, 4, 262144, 0};
+  MemoryNeeds needs{{1000 * kMiB, 128 * kMiB, 10 * kMiB, kMiB}, 4, 262144, 0};
   EXPECT_EQ(plan_memory(needs, 9000 * kMiB).context, 262144);
   EXPECT_EQ(plan_memory(needs, 9000 * kMiB).kv_pages, 4096);
   EXPECT_EQ(plan_memory(needs, 1396 * kMiB).context, 25600);
