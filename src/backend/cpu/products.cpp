@@ -8,7 +8,8 @@
 namespace headrace::backend::cpu {
 
 int panels_per_tile(const Context& context, int panels) {
-  constexpr int kTasksPerThread = 8;
+  // More would balance the load better, but each task starts its stream of weights cold.
+  constexpr int kTasksPerThread = 2;
   int size = kTilePanels;
   while (size > 2 && panels < size * kTasksPerThread * context.pool.size()) size /= 2;
   return size;
