@@ -51,11 +51,20 @@ struct LayerTensors {
   std::variant<SwigluTensors, MixtureTensors> ffn;
 };
 
+// Predicts the token after next. The embedding and the output head are the decoder's.
+struct DraftHeadTensors {
+  Vector embedding_norm, hidden_norm;
+  Matrix join;  // [hidden, 2 * hidden]: on the next token's embedding, then the hidden state.
+  LayerTensors layer;  // Attention, with the decoder's own sizes.
+  Vector final_norm;
+};
+
 struct DecoderTensors {
   Matrix embedding;
   std::vector<LayerTensors> layers;
   Vector final_norm;
   std::optional<Matrix> head;  // Absent when tied to the embedding.
+  std::optional<DraftHeadTensors> draft_head;
 };
 
 }  // namespace headrace::checkpoint

@@ -10,6 +10,16 @@ inline constexpr int kMaxParallel = 256;
 inline constexpr int kMaxChunk = 8192;
 inline constexpr int kMaxContext = 1 << 24;
 
+inline constexpr int kMaxDrafts = 64;
+inline constexpr int kMaxQueue = 1 << 16;
+
+struct DraftOptions {
+  bool head = true;    // Draft with the model's head, if its tensors hold one.
+  bool copies = true;  // Draft what followed the same tokens earlier in the context.
+  int most = 15;       // In one round, for one request.
+  int least = 0;       // Verify this many, if a drafter has them, whether or not they pay.
+};
+
 // None of these changes a reply's bits.
 struct Options {
   int threads = 0;              // 0: one for each usable core.
@@ -18,6 +28,8 @@ struct Options {
   int parallel = 4;             // Requests that run at once.
   int chunk = 512;              // The most rows in one step.
   int token_count = 0;          // Ids from here up are padding and never sampled. 0: none is.
+  int queue = 1024;             // Requests that may wait for their turn.
+  DraftOptions drafts;
 };
 
 struct Description {
@@ -28,6 +40,7 @@ struct Description {
   std::uint64_t weight_bytes = 0;
   std::uint64_t step_bytes = 0;  // Weights and state that decoding one token moves, as stored.
   std::uint64_t kv_bytes_per_token = 0;
+  DraftOptions drafts;  // Those in force: a drafter is off if it lacks tensors or memory.
 };
 
 }  // namespace headrace::engine

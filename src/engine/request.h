@@ -28,6 +28,8 @@ struct Request {
   std::optional<int> top_logprobs;  // Score each token, and list this many of the likeliest.
   bool score_prompt = false;        // Also score each token of the prompt but the first.
   std::shared_ptr<Constraint> constraint;
+  bool draft = true;
+  bool background = false;  // Others go first, though not for ever.
 };
 
 enum class Finish : std::uint8_t {
@@ -38,14 +40,29 @@ enum class Finish : std::uint8_t {
   failed,
 };
 
+struct DraftCount {
+  int verified = 0;
+  int accepted = 0;
+};
+
 struct Outcome {
   Finish finish = Finish::failed;
   std::string error;  // Why it failed.
   int prompt_tokens = 0;
   int reply_tokens = 0;
   double queue_ms = 0;
-  double prompt_ms = 0;  // From admission to the reply's first token.
-  double reply_ms = 0;   // From the reply's first token to its last.
+  double prompt_ms = 0;            // From admission to the reply's first token.
+  double reply_ms = 0;             // From the reply's first token to its last.
+  std::vector<DraftCount> drafts;  // For each position in a round, as deep as any went.
+
+  DraftCount all_drafts() const {
+    DraftCount all;
+    for (const DraftCount& count : drafts) {
+      all.verified += count.verified;
+      all.accepted += count.accepted;
+    }
+    return all;
+  }
 };
 
 // Hears one request's results on the engine's thread, so it must not block. If it throws, that
