@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <string>
 #include <string_view>
 
 namespace headrace::hub {
@@ -14,5 +15,9 @@ std::filesystem::path resolve_model(std::string_view model);
 // file (the first, if it is split). Falls back on the cache when the hub cannot be reached.
 // The files are symbolic links: look for siblings beside the link, not beside its target.
 std::filesystem::path pull(std::string_view name, std::string_view revision = "main");
+
+// The file or folder that `--mtp PATH|ORG/NAME[:QUANT]` means. A path that exists is returned as it
+// is. Of a repository only the draft head is fetched, and nothing if it is in the cache.
+std::filesystem::path resolve_draft_head(const std::string& name);
 
 }  // namespace headrace::hub
