@@ -7,14 +7,17 @@
 #include <vector>
 
 #include "chat/options.h"
+#include "checkpoint/draft_head.h"
 #include "engine/engine.h"
 
 namespace headrace::cli {
 
-// In each of these, `model` is as the user gave it: a folder, a file or ORG/NAME[:QUANT].
+// In each of these, `model` is as the user gave it: a folder, a file or ORG/NAME[:QUANT]. So is
+// `mtp`, which the command resolves into DraftHeadOptions::path; it is empty if none was given.
 
 struct ServeOptions {
   std::string model;
+  std::string mtp;
   chat::ModelOptions loading;
   std::string host = "127.0.0.1";
   int port = 8080;
@@ -25,6 +28,7 @@ struct ServeOptions {
 
 struct ChatOptions {
   std::string model;
+  std::string mtp;
   chat::ModelOptions loading;
   std::optional<std::string> prompt;  // Answer this and exit.
   std::optional<std::string> system;
@@ -32,6 +36,7 @@ struct ChatOptions {
 
 struct PullOptions {
   std::string model;
+  std::string mtp_from;  // ORG/NAME of a checkpoint whose draft head to fetch for the model.
 };
 
 struct BenchOptions {
@@ -39,9 +44,14 @@ struct BenchOptions {
 
   std::string model;
   engine::Options engine;
+  std::string mtp;
+  checkpoint::DraftHeadOptions draft_head;
   std::vector<int> prompt_tokens{512};
   std::vector<int> generated_tokens{128};
   std::vector<int> depths{0};
+  std::vector<int> streams{1};    // How many decode together; each is 1 to kMaxParallel.
+  std::vector<int> draft_depths;  // Time a round with this many drafts; each is 0 to kMaxDrafts.
+  std::optional<double> forced_acceptance;  // Make each draft right with this probability.
   int repetitions = 5;
   Output output = Output::markdown;
 };
