@@ -1,4 +1,4 @@
 headrace_layer(chat
-  SOURCES model.cpp options.cpp prompt.cpp reply.cpp reply_parser.cpp reply_writer.cpp
-          stop_matcher.cpp
+  SOURCES draft_head.cpp model.cpp options.cpp prompt.cpp reply.cpp reply_parser.cpp
+          reply_writer.cpp stop_matcher.cpp
   USES base text checkpoint engine)

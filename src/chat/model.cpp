@@ -78,11 +78,11 @@ void check_a_token_is_left(const engine::Request& request, int token_count) {
 
 }  // namespace
 
-Model::Model(const std::filesystem::path& path, const ModelOptions& options)
-    : Model(path, open_rescaled(path, options), options) {}
+Model::Model(const std::filesystem::path& path, std::string_view given, const ModelOptions& options)
+    : Model(path, given, open_rescaled(path, options), options) {}
 
-Model::Model(const std::filesystem::path& path, const checkpoint::Checkpoint& checkpoint,
-             const ModelOptions& options)
+Model::Model(const std::filesystem::path& path, std::string_view given,
+             checkpoint::Checkpoint checkpoint, const ModelOptions& options)
     : name_(checkpoint.name),
       tokenizer_(checkpoint.tokenizer),
       prompts_(make_prompt_builder(path, checkpoint, options, tokenizer_)),
@@ -90,10 +90,15 @@ Model::Model(const std::filesystem::path& path, const checkpoint::Checkpoint& ch
       end_tokens_(checkpoint.stop_tokens),
       token_count_(
           std::min(static_cast<int>(tokenizer_.size()), checkpoint.architecture.vocabulary)),
+      capacity_(options.engine.parallel + options.engine.queue),
+      head_(options.engine.drafts.head ? attach_draft_head(path, checkpoint, options.draft_head,
+                                                           given, options.head_demanded)
+                                       : AttachedHead{}),
       engine_(checkpoint.architecture, checkpoint.tensors,
               without_padding(options.engine, token_count_)) {
   log::info("loaded {} ({}) on {}, with a window of {} tokens", name_, checkpoint.formats,
             description().backend, description().context);
+  log::info("{}", describe_drafts(description().drafts, head_));
 }
 
 Reply Model::generate(Prompt prompt, const ReplyOptions& options, Wake wake) {
@@ -110,7 +115,10 @@ Reply Model::generate(Prompt prompt, const ReplyOptions& options, Wake wake) {
   request.stop_tokens = stop_tokens(options, prompt);
   request.top_logprobs = options.top_logprobs;
   request.score_prompt = options.echo && options.top_logprobs.has_value();
+  request.draft = options.draft;
+  request.background = options.background;
   check_a_token_is_left(request, token_count_);
+  if (options.draft && head_.notice) prompt.notices.push_back(*head_.notice);
 
   auto mailbox = std::make_shared<Mailbox>(std::move(wake));
   auto writer =

@@ -2,8 +2,10 @@
 
 #include <filesystem>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "chat/draft_head.h"
 #include "chat/options.h"
 #include "chat/prompt.h"
 #include "chat/reply.h"
@@ -17,20 +19,24 @@ namespace headrace::chat {
 // A loaded checkpoint, ready to talk. Any number of threads may use it at once.
 class Model {
  public:
-  // Shows progress. Throws an Error that names the file or the option at fault.
-  Model(const std::filesystem::path& path, const ModelOptions& options);
+  // Shows progress. Throws an Error that names the file or the option at fault. `given` is the
+  // model as the user typed it.
+  Model(const std::filesystem::path& path, std::string_view given, const ModelOptions& options);
 
   const std::string& name() const { return name_; }
   const engine::Description& description() const { return engine_.description(); }
   const text::Tokenizer& tokenizer() const { return tokenizer_; }
   const PromptBuilder& prompts() const { return prompts_; }
 
+  // The most replies that can be running or waiting.
+  int capacity() const { return capacity_; }
+
   // Returns at once. Throws what Engine::submit does.
   Reply generate(Prompt prompt, const ReplyOptions& options, Wake wake);
 
  private:
-  Model(const std::filesystem::path& path, const checkpoint::Checkpoint& checkpoint,
-        const ModelOptions& options);
+  Model(const std::filesystem::path& path, std::string_view given,
+        checkpoint::Checkpoint checkpoint, const ModelOptions& options);
 
   std::vector<Token> stop_tokens(const ReplyOptions& options, const Prompt& prompt) const;
 
@@ -39,7 +45,9 @@ class Model {
   PromptBuilder prompts_;
   SamplingOptions defaults_;
   std::vector<Token> end_tokens_;
-  int token_count_;        // Rows past these are padding.
+  int token_count_;  // Rows past these are padding.
+  int capacity_;
+  AttachedHead head_;      // Before the engine, which loads the tensors that this adds.
   engine::Engine engine_;  // Last, because its thread uses the rest until it is destroyed.
 };
 

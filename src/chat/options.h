@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "checkpoint/architecture.h"
+#include "checkpoint/draft_head.h"
 #include "engine/engine.h"
 
 namespace headrace::chat {
@@ -47,6 +48,8 @@ struct RopeOptions {
 
 struct ModelOptions {
   engine::Options engine;
+  checkpoint::DraftHeadOptions draft_head;
+  bool head_demanded = false;  // Warn if there is no head, even though the model claims none.
   RopeOptions rope;
   SamplingOptions sampling;
   std::optional<bool> thinking;  // For a conversation that does not say. Unset: the template's way.

@@ -26,6 +26,8 @@ struct ReplyOptions {
   bool skip_special_tokens = true;
   bool echo = false;  // The prompt comes first, as content.
   std::optional<int> top_logprobs;
+  bool draft = true;
+  bool background = false;
 };
 
 // Turns the engine's tokens into a reply's events: bytes to UTF-8, thought apart from answer, and

@@ -16,6 +16,7 @@
 #include "base/trim.h"
 #include "chat/model.h"
 #include "cli/commands.h"
+#include "cli/draft_flags.h"
 #include "hub/hub.h"
 #include "text/utf8.h"
 
@@ -103,7 +104,10 @@ class Chat {
     const chat::Ending ending = show_reply(model_.prompts().build(next), answer);
     if (ending.finish == chat::Finish::failed) fail("{}", ending.outcome.error);
     if (ending.finish == chat::Finish::length) log::warn("the reply reached its limit of tokens");
-    for (const chat::Notice& notice : ending.notices) log::warn("{}", notice.message);
+    for (const chat::Notice& notice : ending.notices) {
+      // Loading has already said what is wrong with the head.
+      if (notice.code != chat::kDraftHeadUnusable) log::warn("{}", notice.message);
+    }
     next.messages.push_back(std::move(answer));
     conversation_ = std::move(next);
     return ending.finish;
@@ -181,7 +185,9 @@ int converse(Chat& chat) {
 }  // namespace
 
 int run_chat(const ChatOptions& options) {
-  chat::Model model(hub::resolve_model(options.model), options.loading);
+  chat::ModelOptions loading = options.loading;
+  loading.draft_head = resolve_head(loading.draft_head, options.mtp);
+  chat::Model model(hub::resolve_model(options.model), options.model, loading);
   Chat chat(model, options.system);
   catch_interrupts();
   if (!options.prompt) return converse(chat);

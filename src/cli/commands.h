@@ -13,7 +13,7 @@
 namespace headrace::cli {
 
 // In each of these, `model` is as the user gave it: a folder, a file or ORG/NAME[:QUANT]. So is
-// `mtp`, which the command resolves into DraftHeadOptions::path; it is empty if none was given.
+// `mtp`, which is empty if none was given; resolve_head turns it into a path.
 
 struct ServeOptions {
   std::string model;
@@ -46,6 +46,7 @@ struct BenchOptions {
   engine::Options engine;
   std::string mtp;
   checkpoint::DraftHeadOptions draft_head;
+  bool head_demanded = false;  // The user asked for drafts from a head by name.
   std::vector<int> prompt_tokens{512};
   std::vector<int> generated_tokens{128};
   std::vector<int> depths{0};

@@ -11,6 +11,7 @@
 #include <exception>
 #include <functional>
 #include <limits>
+#include <memory>
 #include <new>
 #include <optional>
 #include <span>
@@ -22,6 +23,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "cli/commands.h"
+#include "cli/draft_flags.h"
 
 namespace headrace::cli {
 namespace {
@@ -34,9 +36,12 @@ constexpr std::string_view kNameACommand =
     "name a command: serve, chat, pull or bench; see headrace --help";
 
 // llama.cpp's short names of several letters, which CLI11 would read as runs of one-letter flags.
-constexpr std::array<std::pair<std::string_view, std::string_view>, 6> kShortNames{{
+constexpr std::array<std::pair<std::string_view, std::string_view>, 9> kShortNames{{
     {"-hf", "--model"},
     {"-np", "--parallel"},
+    {"-npl", "--streams"},
+    {"-md", "--model-draft"},
+    {"-hfd", "--hf-repo-draft"},
     {"-ub", "--ubatch-size"},
     {"-to", "--timeout"},
     {"-rea", "--reasoning"},
@@ -80,13 +85,24 @@ class Flags {
   CLI::App& command() const { return *command_; }
   void group(std::string name) { group_ = std::move(name); }
 
+  // For flags whose meaning depends on each other: `step` runs once all have been read.
+  void afterwards(std::function<void()> step) { afterwards_.push_back(std::move(step)); }
+
+  void finish() const {
+    for (const std::function<void()>& step : afterwards_) step();
+  }
+
   CLI::Option* add(const std::string& names, const std::string& type, std::string help,
                    const Setter& set) {
     const std::size_t start = names.find("--");
     const std::string flag = names.substr(start, names.find(',', start) - start);
+    const std::vector<std::string> spellings = split_commas(names);
+    std::string also;
     for (const auto& [short_name, long_name] : kShortNames) {
-      if (flag == long_name) help += fmt::format(" (also {})", short_name);
+      if (std::ranges::find(spellings, long_name) == spellings.end()) continue;
+      also += fmt::format("{}{}", also.empty() ? "" : ", ", short_name);
     }
+    if (!also.empty()) help += fmt::format(" (also {})", also);
     const auto set_each = [flag, set](const CLI::results_t& values) {
       for (const std::string& value : values) set(flag, value);
       return true;
@@ -103,11 +119,29 @@ class Flags {
     add(names, type, help, [&target](const auto&, const auto& value) { target = value; });
   }
 
+  // Text for which an empty value, as an unset variable gives, must not pass for none.
+  template <class Target>
+  void name(const std::string& names, const std::string& type, Target& target,
+            const std::string& help) {
+    add(names, type, help, [&target](const auto& flag, const auto& value) {
+      if (value.empty()) fail("{} may not be empty", flag);
+      target = value;
+    });
+  }
+
   template <class Target, class Integer>
   void integer(const std::string& names, Target& target, Integer least, Integer most,
                const std::string& help) {
     add(names, "N", help, [&target, least, most](const auto& flag, const auto& value) {
       target = parse_number(flag, value, least, most);
+    });
+  }
+
+  // llama-server's scripts say -1 for "automatic".
+  void automatic(const std::string& names, int& target, int most, const std::string& help) {
+    add(names, "N", help, [&target, most, usual = target](const auto& flag, const auto& text) {
+      const int value = parse_number(flag, text, -1, most);
+      target = value > 0 ? value : usual;
     });
   }
 
@@ -143,18 +177,21 @@ class Flags {
   }
 
   // The first use replaces the default.
-  void counts(const std::string& names, std::vector<int>& target, const std::string& help) {
-    add(names, "N,...", help, [&target, used = false](const auto& flag, const auto& value) mutable {
-      if (!std::exchange(used, true)) target.clear();
-      for (const std::string& word : split_commas(value)) {
-        target.push_back(parse_number(flag, word, 0, kMaxInt));
-      }
-    });
+  void counts(const std::string& names, std::vector<int>& target, int least, int most,
+              const std::string& help) {
+    add(names, "N,...", help,
+        [&target, least, most, used = false](const auto& flag, const auto& value) mutable {
+          if (!std::exchange(used, true)) target.clear();
+          for (const std::string& word : split_commas(value)) {
+            target.push_back(parse_number(flag, word, least, most));
+          }
+        });
   }
 
  private:
   CLI::App* command_;
   std::string group_ = "Options";
+  std::vector<std::function<void()>> afterwards_;
 };
 
 void add_common(Flags& flags, std::string& model) {
@@ -179,25 +216,45 @@ void add_hardware(Flags& flags, engine::Options& options) {
                      "Where the model runs (default: auto)", [](bool cuda) {
                        if (cuda) fail("--device cuda: this build has no CUDA backend");
                      });
-  // llama-server's scripts say -1 for "automatic".
-  const auto automatic = [&](const std::string& names, int& target, int most,
-                             const std::string& help) {
-    flags.add(names, "N", help,
-              [&target, most, usual = target](const auto& flag, const auto& text) {
-                const int value = parse_number(flag, text, -1, most);
-                target = value > 0 ? value : usual;
-              });
-  };
-  automatic("-t,--threads", options.threads, engine::kMaxThreads,
-            "CPU threads (default: one for each core)");
-  automatic("-c,--ctx-size", options.context, engine::kMaxContext,
-            "The window in tokens (default: the model's, or as much of it as fits)");
-  automatic("--parallel", options.parallel, engine::kMaxParallel,
-            fmt::format("Requests that run at once (default: {})", options.parallel));
+  flags.automatic("-t,--threads", options.threads, engine::kMaxThreads,
+                  "CPU threads (default: one for each core)");
+  flags.automatic("-c,--ctx-size", options.context, engine::kMaxContext,
+                  "The window in tokens (default: the model's, or as much of it as fits)");
   flags.integer("--ubatch-size", options.chunk, 1, engine::kMaxChunk,
                 fmt::format("The most tokens in one step (default: {})", options.chunk));
   flags.text("--isa", "NAME", options.instruction_set,
              "avx512-vnni, avx512, avx2 or reference (default: the best that the CPU has)");
+}
+
+// `options` are the ones that load the model.
+template <class Options>
+void add_drafts(Flags& flags, Options& options, std::string& mtp) {
+  using Norms = checkpoint::DraftHeadOptions::Norms;
+  const auto given = std::make_shared<DraftFlags>();
+  flags.group("Drafts (none of these changes a reply)");
+  flags.add(
+      "--spec-type", "auto|none|mtp|ngram",
+      "Draft with the MTP head, or by copying from the context (default: auto, which is both)",
+      [given](const auto&, const auto& value) { given->add_types(split_commas(value)); });
+  flags.integer("--spec-draft-n-max,--draft-max,--draft-n,--draft", given->most, 0,
+                engine::kMaxDrafts,
+                fmt::format("The most drafts in a round; 0 is none (default: {})",
+                            options.engine.drafts.most));
+  flags.integer("--spec-draft-n-min,--draft-min,--draft-n-min", given->least, 0, engine::kMaxDrafts,
+                "Verify this many drafts even if they do not pay (default: 0)");
+  flags.name("--mtp,--spec-draft-model,--model-draft,--spec-draft-hf,--hf-repo-draft",
+             "PATH|ORG/NAME", given->mtp, "The MTP head (default: the one in or beside the model)");
+  flags.choice<Norms>("--mtp-norms",
+                      {{"auto", Norms::detect}, {"raw", Norms::raw}, {"shifted", Norms::shifted}},
+                      "Whether the head's norms are stored as w or as 1 + w (default: auto)",
+                      [given](Norms norms) { given->norms = norms; });
+  flags.afterwards([given, &options, &mtp] {
+    const DraftSettings settings = settle(*given);
+    options.engine.drafts = settings.drafts;
+    options.draft_head = settings.head;
+    options.head_demanded = settings.head_demanded;
+    mtp = settings.mtp;
+  });
 }
 
 void add_sampling(Flags& flags, chat::SamplingOptions& options) {
@@ -227,9 +284,12 @@ void add_sampling(Flags& flags, chat::SamplingOptions& options) {
                 "-1 for a random one each time");
 }
 
-void add_loading(Flags& flags, chat::ModelOptions& options) {
+void add_loading(Flags& flags, chat::ModelOptions& options, std::string& mtp) {
   using Scaling = checkpoint::Rope::Scaling;
   add_hardware(flags, options.engine);
+  flags.automatic("--parallel", options.engine.parallel, engine::kMaxParallel,
+                  fmt::format("Requests that run at once (default: {})", options.engine.parallel));
+  add_drafts(flags, options, mtp);
   flags.group("Model");
   flags.choice<std::optional<bool>>(
       "--reasoning", {{"on", true}, {"off", false}, {"auto", std::nullopt}},
@@ -253,8 +313,9 @@ void add_loading(Flags& flags, chat::ModelOptions& options) {
 template <class Options>
 void on_parsed(const Flags& flags, const Options& options, int (*run)(const Options&),
                int& status) {
-  flags.command().callback([&options, run, &status] {
+  flags.command().callback([flags, &options, run, &status] {
     if (options.model.empty()) fail("name a model: a folder, a .gguf file or ORG/NAME[:QUANT]");
+    flags.finish();
     status = run(options);
   });
 }
@@ -273,7 +334,10 @@ Flags serve_flags(CLI::App& app, ServeOptions& options) {
   flags.integer("--timeout", options.timeout_seconds, 1, kMaxTimeoutSeconds,
                 fmt::format("Seconds to wait for a silent client, or for a drain (default: {})",
                             options.timeout_seconds));
-  add_loading(flags, options.loading);
+  flags.integer("--max-queue", options.loading.engine.queue, 0, engine::kMaxQueue,
+                fmt::format("Requests that may wait; the next gets a 503 (default: {})",
+                            options.loading.engine.queue));
+  add_loading(flags, options.loading, options.mtp);
   return flags;
 }
 
@@ -283,13 +347,15 @@ Flags chat_flags(CLI::App& app, ChatOptions& options) {
   flags.text("-p,--prompt", "TEXT", options.prompt, "Answer this and exit");
   flags.text("--system,--system-prompt", "TEXT", options.system, "The system message");
   options.loading.engine.parallel = 1;
-  add_loading(flags, options.loading);
+  add_loading(flags, options.loading, options.mtp);
   return flags;
 }
 
 Flags pull_flags(CLI::App& app, PullOptions& options) {
   Flags flags(app, "pull", "Download a model into the Hugging Face cache");
   add_common(flags, options.model);
+  flags.name("--mtp-from", "ORG/NAME", options.mtp_from,
+             "Fetch just the MTP head of this checkpoint, for MODEL to draft with");
   return flags;
 }
 
@@ -297,15 +363,28 @@ Flags bench_flags(CLI::App& app, BenchOptions& options) {
   using Output = BenchOptions::Output;
   Flags flags(app, "bench", "Measure prefill and decode, as llama-bench does");
   add_common(flags, options.model);
-  flags.counts("-p,--n-prompt", options.prompt_tokens, "Tokens to prefill (default: 512)");
-  flags.counts("-n,--n-gen", options.generated_tokens, "Tokens to decode (default: 128)");
-  flags.counts("-d,--n-depth", options.depths, "Tokens already in the window (default: 0)");
+  flags.counts("-p,--n-prompt", options.prompt_tokens, 0, kMaxInt,
+               "Tokens to prefill (default: 512)");
+  flags.counts("-n,--n-gen", options.generated_tokens, 0, kMaxInt,
+               "Tokens to decode (default: 128)");
+  flags.counts("-d,--n-depth", options.depths, 0, kMaxInt,
+               "Tokens already in the window (default: 0)");
+  flags.counts("--parallel,--streams", options.streams, -1, engine::kMaxParallel,
+               "Streams that decode together (default: 1)");
+  flags.afterwards([&options] {
+    for (int& count : options.streams) count = std::max(count, 1);
+  });
+  flags.counts("--draft-depths", options.draft_depths, 0, engine::kMaxDrafts,
+               "Time a round with this many drafts");
+  flags.real("--force-acceptance", options.forced_acceptance, chat::kProbabilityRange,
+             "For random weights: decode with drafts that are forced to be right this often");
   flags.integer("-r,--repetitions", options.repetitions, 1, kMaxRepetitions,
                 "Runs of each test (default: 5)");
   flags.choice<Output>("-o,--output", {{"md", Output::markdown}, {"json", Output::json}},
                        "The report's format (default: md)",
                        [&options](Output output) { options.output = output; });
   add_hardware(flags, options.engine);
+  add_drafts(flags, options, options.mtp);
   return flags;
 }
 

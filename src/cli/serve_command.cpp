@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "chat/model.h"
 #include "cli/commands.h"
+#include "cli/draft_flags.h"
 #include "hub/hub.h"
 #include "server/api.h"
 #include "server/http.h"
@@ -37,10 +38,12 @@ int run_serve(const ServeOptions& options) {
   std::signal(SIGTERM, on_stop_signal);
   std::signal(SIGPIPE, SIG_IGN);  // The log's reader may go away.
 
+  chat::ModelOptions loading = options.loading;
   std::optional<chat::Model> model;  // Declared first, to outlive the requests.
   server::Api api(options.api_keys, options.aliases);
   server::HttpServer http({.host = options.host,
                            .port = options.port,
+                           .long_requests = loading.engine.parallel + loading.engine.queue,
                            .timeout = std::chrono::seconds(options.timeout_seconds)},
                           api);
   log::info("listening on {}", http.url());
@@ -48,7 +51,8 @@ int run_serve(const ServeOptions& options) {
     log::warn("anyone who can reach {} can use the model; --api-key restricts it", http.url());
   }
 
-  model.emplace(hub::resolve_model(options.model), options.loading);
+  loading.draft_head = resolve_head(loading.draft_head, options.mtp);
+  model.emplace(hub::resolve_model(options.model), options.model, loading);
   phase = Phase::serving;
   api.serve(*model);
   log::info("ready: the OpenAI API is at {}/v1", http.url());

@@ -36,6 +36,7 @@ using namespace std::chrono_literals;
 
 constexpr std::size_t kReadBytes = std::size_t{16} << 10;
 constexpr std::size_t kMaxRefusals = 64;  // Connections past the limit that still get their 503.
+constexpr std::size_t kOtherDescriptors = 64;  // For files, the log and the listener.
 constexpr std::size_t kMaxLoggedBytes = 200;
 constexpr auto kLinger = 5s;
 
@@ -106,6 +107,7 @@ HttpError shutting_down() { return {503, "the server is shutting down"}; }
 struct Service {
   Handler& handler;
   std::chrono::seconds timeout;
+  std::size_t most_connections;
   Flag draining = {};
   Flag stopping = {};
   std::atomic<std::size_t> bytes_in_flight = 0;
@@ -278,7 +280,8 @@ class SocketExchange final : public Exchange {
   void answer(bool admitted) {
     try {
       if (!admitted) {
-        throw HttpError(503, fmt::format("the server has {} connections open", kMaxConnections));
+        throw HttpError(
+            503, fmt::format("the server has {} connections open", service_.most_connections));
       }
       read_header();
       service_.handler.handle(*this);
@@ -381,12 +384,24 @@ void serve_connection(Tcp::socket socket, Service& service, bool admitted) {
   }
 }
 
-// A connection takes two descriptors, and the usual soft limit is 1024.
-void raise_descriptor_limit() {
+// The usual soft limit is only 1024. Returns the new one.
+std::size_t raise_descriptor_limit() {
   rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return std::numeric_limits<std::size_t>::max();
+  const rlimit raised{limit.rlim_max, limit.rlim_max};
+  return setrlimit(RLIMIT_NOFILE, &raised) == 0 ? raised.rlim_cur : limit.rlim_cur;
+}
+
+// A connection takes two descriptors. With none left, a client could not even be told to retry.
+std::size_t make_room_for_connections(std::size_t long_requests) {
+  const std::size_t descriptors = raise_descriptor_limit();
+  const std::size_t reserved = std::min(descriptors / 2, kOtherDescriptors + 2 * kMaxRefusals);
+  const std::size_t possible = (descriptors - reserved) / 2;
+  if (possible < long_requests) {
+    log::warn("ulimit -n is {}, so only {} requests can be open at once, not {}", descriptors,
+              possible, long_requests);
+  }
+  return std::min(possible, long_requests + kSpareConnections);
 }
 
 Tcp::acceptor listen_on(asio::io_context& context, const ListenOptions& options) {
@@ -410,7 +425,9 @@ Tcp::acceptor listen_on(asio::io_context& context, const ListenOptions& options)
 class HttpServer::Impl {
  public:
   Impl(const ListenOptions& options, Handler& handler)
-      : service_{.handler = handler, .timeout = options.timeout},
+      : service_{.handler = handler,
+                 .timeout = options.timeout,
+                 .most_connections = make_room_for_connections(options.long_requests)},
         acceptor_(listen_on(context_, options)),
         endpoint_(acceptor_.local_endpoint()),
         accepting_([this] { accept_connections(); }) {}
@@ -459,9 +476,10 @@ class HttpServer::Impl {
     Tcp::socket socket = acceptor_.accept(error);
     if (error == asio::error::would_block) return;
     if (error) throw boost::system::system_error(error);
-    if (connections_.size() >= kMaxConnections + kMaxRefusals) return;
+    if (connections_.size() >= service_.most_connections + kMaxRefusals) return;
+    const bool admitted = connections_.size() < service_.most_connections;
     connections_.push_back(std::async(std::launch::async, serve_connection, std::move(socket),
-                                      std::ref(service_), connections_.size() < kMaxConnections));
+                                      std::ref(service_), admitted));
   }
 
   asio::io_context context_;  // Never run: it only makes sockets.
@@ -472,10 +490,8 @@ class HttpServer::Impl {
   std::thread accepting_;
 };
 
-HttpServer::HttpServer(const ListenOptions& options, Handler& handler) {
-  raise_descriptor_limit();
-  impl_ = std::make_unique<Impl>(options, handler);
-}
+HttpServer::HttpServer(const ListenOptions& options, Handler& handler)
+    : impl_(std::make_unique<Impl>(options, handler)) {}
 
 HttpServer::~HttpServer() = default;
 

@@ -19,7 +19,7 @@ inline constexpr std::size_t kMaxHeaderBytes = std::size_t{32} << 10;
 inline constexpr std::size_t kMaxBodyBytes = std::size_t{32} << 20;
 inline constexpr std::size_t kMaxBytesInFlight = std::size_t{512} << 20;  // Of all open requests.
 inline constexpr std::size_t kMinBodyBytesPerSecond = std::size_t{16} << 10;
-inline constexpr std::size_t kMaxConnections = 1024;
+inline constexpr std::size_t kSpareConnections = 1024;  // Besides those of long requests.
 
 class HttpError : public Error {
  public:
@@ -78,7 +78,8 @@ class Handler {
 
 struct ListenOptions {
   std::string host;
-  int port = 0;  // 0 picks a free one.
+  int port = 0;           // 0 picks a free one.
+  int long_requests = 0;  // How many the handler may keep open, each on a connection of its own.
   // The patience for an idle connection, a whole header, a stalled body or reader, and a drain.
   std::chrono::seconds timeout{60};
 };

@@ -17,6 +17,7 @@ namespace {
 
 constexpr std::string_view kBytesPrefix = "bytes:";
 constexpr std::string_view kIdPrefix = "token_id:";
+constexpr double kLoggedQueueMs = 100;
 
 std::string random_id(std::string_view prefix) {
   std::random_device device;
@@ -131,26 +132,53 @@ std::string OpenAiReply::summary() const {
   std::string line = fmt::format(
       "{} prompt tokens at {:.0f}/s, {} reply tokens at {:.1f}/s, {}", totals_.prompt_tokens,
       per_second(totals_.prompt_tokens, totals_.prompt_ms), totals_.reply_tokens,
-      per_second(totals_.decode_steps, totals_.reply_ms), finish_reason(*choices_[0].finish));
+      per_second(totals_.decoded_tokens, totals_.reply_ms), finish_reason(*choices_[0].finish));
+  if (totals_.drafted_tokens > 0) {
+    line += fmt::format(", {} of {} drafts accepted (by position:", totals_.accepted_tokens,
+                        totals_.drafted_tokens);
+    for (const engine::DraftCount& count : totals_.drafts) {
+      line += fmt::format(" {}/{}", count.accepted, count.verified);
+    }
+    line += ')';
+  }
+  if (totals_.longest_queue_ms >= kLoggedQueueMs) {
+    line += fmt::format(", queued for {:.0f} ms", totals_.longest_queue_ms);
+  }
   for (const chat::Notice& notice : totals_.notices) line += ", " + notice.code;
   return line;
 }
 
 void OpenAiReply::end(std::size_t index, const chat::Ending& ending) {
-  const engine::Outcome& outcome = ending.outcome;
   if (ending.finish == chat::Finish::failed) {
-    throw HttpError(500, outcome.error, "generation_failed");
+    throw HttpError(500, ending.outcome.error, "generation_failed");
   }
   if (ending.finish == chat::Finish::cancelled) throw HttpError(503, "the reply was cancelled");
   choices_[index].finish = ending.finish;
   --unfinished_;
-  totals_.prompt_tokens += outcome.prompt_tokens;
-  totals_.reply_tokens += outcome.reply_tokens;
-  totals_.reasoning_tokens += ending.reasoning_tokens;
-  totals_.decode_steps += std::max(0, outcome.reply_tokens - 1);  // The prompt gave the first.
-  totals_.prompt_ms += outcome.prompt_ms;
-  totals_.reply_ms += outcome.reply_ms;
-  totals_.notices.insert(totals_.notices.end(), ending.notices.begin(), ending.notices.end());
+  totals_.add(ending);
+}
+
+void OpenAiReply::Totals::add(const chat::Ending& ending) {
+  const engine::Outcome& outcome = ending.outcome;
+  prompt_tokens += outcome.prompt_tokens;
+  reply_tokens += outcome.reply_tokens;
+  reasoning_tokens += ending.reasoning_tokens;
+  decoded_tokens += std::max(0, outcome.reply_tokens - 1);  // The prompt gave the first.
+  drafted_tokens += outcome.all_drafts().verified;
+  accepted_tokens += outcome.all_drafts().accepted;
+  drafts.resize(std::max(drafts.size(), outcome.drafts.size()));
+  for (std::size_t i = 0; i < outcome.drafts.size(); ++i) {
+    drafts[i].verified += outcome.drafts[i].verified;
+    drafts[i].accepted += outcome.drafts[i].accepted;
+  }
+  longest_queue_ms = std::max(longest_queue_ms, outcome.queue_ms);
+  prompt_ms += outcome.prompt_ms;
+  reply_ms += outcome.reply_ms;
+  for (const chat::Notice& notice : ending.notices) {
+    if (std::ranges::find(notices, notice.code, &chat::Notice::code) == notices.end()) {
+      notices.push_back(notice);
+    }
+  }
 }
 
 Json OpenAiReply::envelope(Json choices) const {
@@ -222,15 +250,16 @@ void OpenAiReply::add_prompt(Json& reply) const {
 }
 
 void OpenAiReply::add_report(Json& reply) const {
-  reply["timings"] = {{"cache_n", 0},
-                      {"prompt_n", totals_.prompt_tokens},
-                      {"prompt_ms", totals_.prompt_ms},
-                      {"prompt_per_second", per_second(totals_.prompt_tokens, totals_.prompt_ms)},
-                      {"predicted_n", totals_.reply_tokens},
-                      {"predicted_ms", totals_.reply_ms},
-                      {"predicted_per_second", per_second(totals_.decode_steps, totals_.reply_ms)},
-                      {"draft_n", 0},
-                      {"draft_n_accepted", 0}};
+  reply["timings"] = {
+      {"cache_n", 0},
+      {"prompt_n", totals_.prompt_tokens},
+      {"prompt_ms", totals_.prompt_ms},
+      {"prompt_per_second", per_second(totals_.prompt_tokens, totals_.prompt_ms)},
+      {"predicted_n", totals_.reply_tokens},
+      {"predicted_ms", totals_.reply_ms},
+      {"predicted_per_second", per_second(totals_.decoded_tokens, totals_.reply_ms)},
+      {"draft_n", totals_.drafted_tokens},
+      {"draft_n_accepted", totals_.accepted_tokens}};
   for (const chat::Notice& notice : totals_.notices) {
     reply["notices"].push_back({{"code", notice.code}, {"message", notice.message}});
   }

@@ -35,7 +35,7 @@ class OpenAiReply {
   // Once finished, if it is not streamed.
   std::string whole() const;
 
-  // For the log: counts, speeds and notices, and no text.
+  // For the log: counts, speeds, acceptance and notices, and no text.
   std::string summary() const;
 
  private:
@@ -50,10 +50,16 @@ class OpenAiReply {
     std::int64_t prompt_tokens = 0;
     std::int64_t reply_tokens = 0;
     std::int64_t reasoning_tokens = 0;
-    std::int64_t decode_steps = 0;
+    std::int64_t decoded_tokens = 0;
+    std::int64_t drafted_tokens = 0;
+    std::int64_t accepted_tokens = 0;
+    std::vector<engine::DraftCount> drafts;  // For each position in a round.
+    double longest_queue_ms = 0;
     double prompt_ms = 0;
     double reply_ms = 0;
-    std::vector<chat::Notice> notices;
+    std::vector<chat::Notice> notices;  // One of each kind.
+
+    void add(const chat::Ending& ending);
   };
 
   bool is_chat() const { return shape_.endpoint == Endpoint::chat; }

@@ -207,6 +207,17 @@ std::vector<std::string> read_stop_strings(const Field& field) {
   return stops;
 }
 
+// vLLM serves higher numbers later, and OpenAI's flex tier may wait. Servers differ too much on
+// other values to refuse any.
+bool is_background(const Field& body) {
+  const Field priority = body["priority"];
+  if (priority) {
+    return priority.json() == "background" || (priority.json().is_number() && priority.json() > 0);
+  }
+  const Field tier = body["service_tier"];
+  return tier && tier.json() == "flex";
+}
+
 chat::ReplyOptions read_options(Endpoint endpoint, const Field& body, const chat::Model& model) {
   chat::ReplyOptions options;
   options.sampling = read_sampling(body);
@@ -221,6 +232,8 @@ chat::ReplyOptions read_options(Endpoint endpoint, const Field& body, const chat
   options.ignore_eos = body["ignore_eos"].boolean().value_or(false);
   options.skip_special_tokens = body["skip_special_tokens"].boolean().value_or(true);
   options.echo = body["echo"].boolean().value_or(false);
+  options.draft = body["draft"].boolean().value_or(true);
+  options.background = is_background(body);
 
   const Field logprobs = body["logprobs"];
   if (endpoint == Endpoint::completions) {
@@ -250,9 +263,11 @@ std::vector<chat::Prompt> read_prompts(const Field& body, const chat::Model& mod
       .add_special = body["add_special_tokens"].boolean().value_or(true),
       .most_tokens = most_counted_tokens(model)};
   const bool several = field.is_list() && !field.json().empty() && !field.json()[0].is_number();
+  // A list is queued whole, so one that could never fit is a 400, and not a 503 to retry.
+  const std::size_t most = std::min<std::size_t>(kMaxPrompts, model.capacity());
   std::vector<chat::Prompt> prompts;
   std::size_t total = 0;
-  for (const Field& prompt : several ? field.list(kMaxPrompts) : std::vector{field}) {
+  for (const Field& prompt : several ? field.list(most) : std::vector{field}) {
     if (!prompt.is_string() && !prompt.is_list()) {
       prompt.expected("a string or a list of token ids");
     }

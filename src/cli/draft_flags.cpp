@@ -1,0 +1,78 @@
+#include "cli/draft_flags.h"
+
+#include <algorithm>
+#include <array>
+#include <string_view>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "hub/hub.h"
+
+namespace headrace::cli {
+namespace {
+
+// All but the first are llama-server's ways to copy from the context; here there is one.
+constexpr std::array<std::string_view, 6> kCopyTypes{
+    "ngram", "ngram-simple", "ngram-map-k", "ngram-map-k4v", "ngram-mod", "ngram-cache"};
+
+void warn_of_idle_flags(const DraftFlags& flags, const engine::DraftOptions& drafts) {
+  std::string idle;
+  const auto note = [&](bool is_idle, std::string_view flag) {
+    if (is_idle) idle += fmt::format("{}{}", idle.empty() ? "" : ", ", flag);
+  };
+  note(flags.mtp && !drafts.head, "--mtp");
+  note(flags.norms && !drafts.head, "--mtp-norms");
+  note((flags.head || flags.copies) && flags.most == 0, "--spec-type");
+  note(flags.none && flags.most > 0, "--spec-draft-n-max");
+  note(flags.none && flags.least > 0, "--spec-draft-n-min");
+  if (idle.empty()) return;
+  const char* cause = flags.most == 0 ? "--spec-draft-n-max is 0" : "--spec-type leaves out mtp";
+  log::warn("ignoring {}, because {}", idle, flags.none ? "--spec-type is none" : cause);
+}
+
+}  // namespace
+
+void DraftFlags::add_types(const std::vector<std::string>& names) {
+  for (const std::string& name : names) {
+    none = name == "none";
+    if (none || name == "auto") {
+      if (names.size() > 1) fail("--spec-type {} cannot be listed with other types", name);
+      head = copies = false;
+    } else if (name == "mtp" || name == "draft-mtp") {
+      head = true;
+    } else if (std::ranges::find(kCopyTypes, name) != kCopyTypes.end()) {
+      copies = true;
+    } else {
+      fail("--spec-type '{}' is not supported; use auto, none, mtp, ngram or mtp,ngram", name);
+    }
+  }
+}
+
+DraftSettings settle(const DraftFlags& flags) {
+  DraftSettings settings;
+  engine::DraftOptions& drafts = settings.drafts;
+  drafts.least = flags.least.value_or(drafts.least);
+  drafts.most = flags.most.value_or(std::max(drafts.most, drafts.least));
+  if (drafts.least > drafts.most) {
+    fail("--spec-draft-n-min is {}, which is above --spec-draft-n-max of {}", drafts.least,
+         drafts.most);
+  }
+  const bool drafting = !flags.none && drafts.most > 0;
+  drafts.head = drafting && (flags.head || !flags.copies);
+  drafts.copies = drafting && (flags.copies || !flags.head);
+  warn_of_idle_flags(flags, drafts);
+  if (drafts.head) {
+    settings.mtp = flags.mtp.value_or("");
+    settings.head.norms = flags.norms.value_or(settings.head.norms);
+    settings.head_demanded = flags.head;
+  }
+  return settings;
+}
+
+checkpoint::DraftHeadOptions resolve_head(checkpoint::DraftHeadOptions options,
+                                          const std::string& mtp) {
+  if (!mtp.empty()) options.path = hub::resolve_draft_head(mtp);
+  return options;
+}
+
+}  // namespace headrace::cli
