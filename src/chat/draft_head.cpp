@@ -49,7 +49,7 @@ std::string letters_and_digits(std::string_view text) {
 
 // As one word of a shell's command, and never a flag.
 std::string shell_word(std::string_view text) {
-  const std::string word = (text.starts_with('-') ? "./" : "") + std::string(text);
+  std::string word = (text.starts_with('-') ? "./" : "") + std::string(text);
   const auto is_plain = [](unsigned char c) {
     return std::isalnum(c) != 0 ||
            std::string_view("_-+./:,@").find(static_cast<char>(c)) != std::string_view::npos;

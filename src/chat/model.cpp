@@ -99,6 +99,10 @@ Model::Model(const std::filesystem::path& path, std::string_view given,
   log::info("loaded {} ({}) on {}, with a window of {} tokens", name_, checkpoint.formats,
             description().backend, description().context);
   log::info("{}", describe_drafts(description().drafts, head_));
+  if (!head_.description.empty() && !description().drafts.head) {
+    head_.notice = {std::string(kDraftHeadUnusable),
+                    "Drafting with the MTP head is off: it does not fit in the server's memory."};
+  }
 }
 
 Reply Model::generate(Prompt prompt, const ReplyOptions& options, Wake wake) {
