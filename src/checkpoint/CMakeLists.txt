@@ -4,10 +4,16 @@ headrace_layer(checkpoint
     checkpoint.cpp
     config.cpp
     dialect.cpp
+    draft_head.cpp
     files.cpp
     gguf.cpp
     gguf_config.cpp
     gguf_types.cpp
+    head_audit.cpp
+    head_dialect.cpp
+    head_files.cpp
+    head_norms.cpp
+    head_search.cpp
     hf_config.cpp
     metadata.cpp
     open_gguf.cpp

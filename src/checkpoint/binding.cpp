@@ -16,8 +16,12 @@ using Name = Dialect::Name;
 
 class Binder {
  public:
-  Binder(const Config& config, const Dialect& dialect, TensorTable& table)
-      : config_(config), model_(config.architecture), names_(dialect), table_(table) {}
+  Binder(const Config& config, const Dialect& dialect, TensorTable& table, OnZeros on_zeros)
+      : config_(config),
+        model_(config.architecture),
+        names_(dialect),
+        table_(table),
+        on_zeros_(std::move(on_zeros)) {}
 
   DecoderTensors decoder() {
     if (config_.family.hybrid) norms_are_raw_ = detect_raw_norms();
@@ -32,7 +36,20 @@ class Binder {
       tensors.head = matrix(names_.head, {model_.vocabulary, model_.hidden});
     }
     tensors.final_norm = norm(names_.final_norm, model_.hidden);
-    for (std::size_t i = 0; i < model_.layers.size(); ++i) tensors.layers.push_back(layer(i));
+    for (std::size_t i = 0; i < model_.layers.size(); ++i) {
+      tensors.layers.push_back(layer(layer_scope(i), model_.layers[i]));
+    }
+    return tensors;
+  }
+
+  DraftHeadTensors draft_head(const HeadDialect& head) {
+    scope_ = head.scope;
+    DraftHeadTensors tensors;
+    tensors.join = matrix(names_.draft.join, {model_.hidden, 2 * model_.hidden});
+    tensors.embedding_norm = norm(names_.draft.embedding_norm, model_.hidden);
+    tensors.hidden_norm = norm(names_.draft.hidden_norm, model_.hidden);
+    tensors.final_norm = norm(names_.draft.final_norm, model_.hidden);
+    tensors.layer = layer(head.layer_scope, Mixer::attention);
     return tensors;
   }
 
@@ -64,22 +81,8 @@ class Binder {
     const std::string name = key(module, ".weight");
     Vector values = table_.vector(name, {size});
     if (zero_centred) std::ranges::for_each(values, [](float& value) { value += 1; });
-    // Some downloaders give a file its full size first, and fill it in later.
-    if (std::ranges::count(values, 0.0F) == size && !std::exchange(warned_of_zeros_, true)) {
-      const StoredTensor& tensor = *table_.find(name);
-      log::warn("{}: tensor {} holds only zeros, as in an unfinished download; expect noise",
-                tensor.file->path().string(), tensor.name);
-    }
+    if (std::ranges::count(values, 0.0F) == size) on_zeros_(*table_.find(name));
     return values;
-  }
-
-  // MLX moves the convolution's axes in the same step that adds 1 to the norms.
-  bool layout_is_raw() const {
-    if (names_.converted) return false;
-    const auto first = std::ranges::find(model_.layers, Mixer::delta) - model_.layers.begin();
-    const StoredTensor* conv =
-        table_.find(fmt::format("{}{}.weight", layer_scope(first), names_.delta.conv));
-    return conv == nullptr || conv->shape.empty() || conv->shape.back() != 1;
   }
 
   // A wrong guess gives fluent noise, so the first norm, whose gain is near 1, has the last word.
@@ -94,8 +97,9 @@ class Binder {
           mean));
     }
     // Training can raise a gain well above 1, so a raw layout gets the benefit of the doubt.
-    const bool raw = mean < (layout_is_raw() ? 0.75 : 0.5);
-    if (raw != layout_is_raw()) {
+    const bool raw_layout = has_raw_layout(config_, names_, table_);
+    const bool raw = mean < (raw_layout ? 0.75 : 0.5);
+    if (raw != raw_layout) {
       log::warn(
           "{}: tensor {} has mean {:.2f}, so despite the file's layout the norms are read as {}",
           tensor.file->path().string(), tensor.name, mean, raw ? "w" : "1 + w");
@@ -200,11 +204,11 @@ class Binder {
             .shared = swiglu(names_.shared, model_.shared_ffn, Presence::never)};
   }
 
-  LayerTensors layer(std::size_t index) {
-    scope_ = layer_scope(index);
+  LayerTensors layer(std::string scope, Mixer mixer) {
+    scope_ = std::move(scope);
     LayerTensors tensors;
     tensors.mixer_norm = norm(names_.mixer_norm, model_.hidden);
-    if (model_.layers[index] == Mixer::attention) {
+    if (mixer == Mixer::attention) {
       tensors.mixer = attention();
     } else {
       tensors.mixer = delta();
@@ -222,17 +226,38 @@ class Binder {
   const Architecture& model_;
   const Dialect& names_;
   TensorTable& table_;
+  OnZeros on_zeros_;
   std::string scope_;  // Goes before each name.
   bool norms_are_raw_ = false;
-  bool warned_of_zeros_ = false;
 };
 
 }  // namespace
 
+// MLX moves the convolution's axes in the same step that adds 1 to the norms.
+bool has_raw_layout(const Config& config, const Dialect& dialect, const TensorTable& table) {
+  if (dialect.converted) return false;
+  const std::vector<Mixer>& layers = config.architecture.layers;
+  const auto first = std::ranges::find(layers, Mixer::delta) - layers.begin();
+  const StoredTensor* conv =
+      table.find(fmt::format("{}.{}.{}.weight", dialect.layers, first, dialect.delta.conv));
+  return conv == nullptr || conv->shape.empty() || conv->shape.back() != 1;
+}
+
 DecoderTensors bind_tensors(const Config& config, const Dialect& dialect, TensorTable& table) {
-  DecoderTensors tensors = Binder(config, dialect, table).decoder();
+  // Some downloaders give a file its full size first, and fill it in later.
+  const auto warn_once = [warned = false](const StoredTensor& norm) mutable {
+    if (std::exchange(warned, true)) return;
+    log::warn("{}: tensor {} holds only zeros, as in an unfinished download; expect noise",
+              norm.file->path().string(), norm.name);
+  };
+  DecoderTensors tensors = Binder(config, dialect, table, warn_once).decoder();
   table.check_all_taken();
   return tensors;
+}
+
+DraftHeadTensors bind_draft_head(const Config& config, const HeadDialect& dialect,
+                                 TensorTable& table, const OnZeros& on_zeros) {
+  return Binder(config, dialect.names, table, on_zeros).draft_head(dialect);
 }
 
 }  // namespace headrace::checkpoint

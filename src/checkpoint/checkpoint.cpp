@@ -10,6 +10,7 @@
 #include "checkpoint/files.h"
 #include "checkpoint/formats.h"
 #include "checkpoint/gguf.h"
+#include "checkpoint/head_files.h"
 
 namespace headrace::checkpoint {
 namespace {
@@ -18,18 +19,28 @@ namespace fs = std::filesystem;
 
 // By the names that converters give to towers, draft heads, calibration data and later parts.
 bool accompanies_a_model(const fs::path& path) {
-  const std::string name = path.filename().string();
   const std::optional<PartName> part = parse_part_name(path);
-  return name.find("mmproj") != std::string::npos || name.starts_with("mtp-") ||
-         name.starts_with("imatrix") || name.ends_with("imatrix.gguf") ||
+  return is_named_as_accessory(path) || path.filename().string().starts_with("mtp-") ||
          (part && part->number > 1);
 }
 
+// Leaves out draft heads under any name. Two models are one too many, so it reads no further.
+std::vector<fs::path> without_heads(const std::vector<fs::path>& ggufs) {
+  std::vector<fs::path> models;
+  for (const fs::path& path : ggufs) {
+    if (models.size() >= 2 || !is_head_file(path)) models.push_back(path);
+  }
+  return models.empty() ? ggufs : models;
+}
+
 Checkpoint open_folder(const fs::path& folder) {
-  const bool has_safetensors = is_present(folder / "model.safetensors.index.json") ||
-                               !list_files(folder, ".safetensors").empty();
+  const std::vector<fs::path> safetensors = list_files(folder, ".safetensors");
+  const bool indexed = is_present(folder / "model.safetensors.index.json");
   std::vector<fs::path> ggufs = list_files(folder, ".gguf");
-  if (has_safetensors && (ggufs.empty() || is_present(folder / "config.json"))) {
+  if (ggufs.empty() && (indexed || !safetensors.empty())) return open_hf(folder);
+  // A GGUF model may have a draft head beside it, and the config.json that came with that.
+  if (is_present(folder / "config.json") &&
+      (safetensors.empty() ? indexed : !std::ranges::all_of(safetensors, is_head_file))) {
     return open_hf(folder);
   }
   if (ggufs.empty()) {
@@ -41,6 +52,7 @@ Checkpoint open_folder(const fs::path& folder) {
   // If all are companions, opening one says best what is wrong.
   if (std::ranges::all_of(ggufs, accompanies_a_model)) return open_gguf(ggufs.front());
   std::erase_if(ggufs, accompanies_a_model);
+  if (ggufs.size() > 1) ggufs = without_heads(ggufs);
   if (ggufs.size() > 1) {
     fail("{}: expected one GGUF model, found {}, among them {} and {}; give the path of one",
          folder.string(), ggufs.size(), ggufs[0].filename().string(), ggufs[1].filename().string());

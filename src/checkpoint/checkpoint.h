@@ -8,6 +8,7 @@
 
 #include "base/token.h"
 #include "checkpoint/architecture.h"
+#include "checkpoint/stored_tensor.h"
 #include "checkpoint/tensors.h"
 #include "text/tokenizer_spec.h"
 
@@ -23,12 +24,23 @@ struct SamplingDefaults {
   std::optional<float> presence_penalty;
 };
 
+// What opening a model showed of its draft head, so that find_draft_head reads no header again.
+struct HeadLeads {
+  std::vector<StoredTensor> tensors;               // The head's, in the model's own files.
+  std::vector<std::filesystem::path> head_shards;  // Indexed, and unread: they hold nothing else.
+  std::vector<std::filesystem::path> model_files;  // All the shards, those included.
+  bool raw_norms = false;                          // The shards are as transformers saves them.
+  std::filesystem::path gguf;                      // The model's file, if it is a GGUF.
+  std::string declaring_key;                       // The GGUF's key that promises a head, if any.
+};
+
 struct Checkpoint {
   std::string name;     // For people: "Qwen/Qwen3.5-0.8B", or the file's or folder's name.
   std::string formats;  // One line: "GGUF, 4.1 MiB: Q4_K 71%, Q6_K 20%, Q5_0 9%".
 
   Architecture architecture;
-  DecoderTensors tensors;
+  DecoderTensors tensors;  // Without a draft head: see find_draft_head.
+  HeadLeads head_leads;
 
   text::TokenizerSpec tokenizer;
   std::optional<std::string> chat_template;  // Jinja source.

@@ -12,14 +12,29 @@ bool starts_with_any(std::string_view name, std::initializer_list<std::string_vi
   return std::ranges::any_of(prefixes, [&](auto prefix) { return name.starts_with(prefix); });
 }
 
-// N in "blk.N.", or -1.
+}  // namespace
+
+std::string_view without_model_prefixes(std::string_view name) {
+  while (starts_with_any(name, {"model.", "language_model."})) {
+    name.remove_prefix(name.find('.') + 1);
+  }
+  return name;
+}
+
+std::string hf_key(std::string_view name) {
+  const bool bare = name.ends_with(".experts.gate_up_proj") || name.ends_with(".experts.down_proj");
+  return std::string(without_model_prefixes(name)) + (bare ? ".weight" : "");
+}
+
 int block_of(std::string_view name) {
   int block = -1;
   if (name.starts_with("blk.")) std::from_chars(name.data() + 4, name.data() + name.size(), block);
   return block;
 }
 
-}  // namespace
+bool marks_draft_block(std::string_view name) {
+  return name.find(".nextn.") != std::string_view::npos;
+}
 
 Dialect hf_dialect() {
   return {
@@ -54,24 +69,24 @@ Dialect hf_dialect() {
       .fused_down = "mlp.experts.down_proj",
       .experts = "mlp.experts",
       .expert = {"gate_proj", "up_proj", "down_proj"},
+      .draft = {.join = "fc",
+                .embedding_norm = "pre_fc_norm_embedding",
+                .hidden_norm = "pre_fc_norm_hidden",
+                .final_norm = "norm"},
       .converted = false,
   };
 }
 
 TensorTable::KeyOf hf_keys() {
   return [](std::string_view name) -> std::optional<std::string> {
-    while (starts_with_any(name, {"model.", "language_model."})) {
-      name.remove_prefix(name.find('.') + 1);
-    }
+    name = without_model_prefixes(name);
     if (starts_with_any(name, {"mtp.", "visual.", "vision_tower.", "vision_model.", "merger.",
                                "vit_merger.", "multi_modal_projector."})) {
       return std::nullopt;
     }
     // Old saves hold this copy of what the config says, which transformers ignores too.
     if (name.ends_with("rotary_emb.inv_freq")) return std::nullopt;
-    const bool bare =
-        name.ends_with(".experts.gate_up_proj") || name.ends_with(".experts.down_proj");
-    return std::string(name) + (bare ? ".weight" : "");
+    return hf_key(name);
   };
 }
 
@@ -107,17 +122,28 @@ Dialect gguf_dialect(const Family& family) {
       .fused_down = "ffn_down_exps",
       .experts = {},
       .expert = {},
+      .draft = {.join = "eh_proj",
+                .embedding_norm = "enorm",
+                .hidden_norm = "hnorm",
+                .final_norm = "shared_head_norm"},
       .converted = true,
   };
 }
 
-TensorTable::KeyOf gguf_keys(std::span<const StoredTensor> tensors, int layers) {
-  // A later block with no such tensor is a layer that the count leaves out, and must not be
-  // dropped.
+TensorTable::KeyOf gguf_keys(std::span<const StoredTensor> tensors, std::span<const Mixer> layers,
+                             bool declares_head) {
+  // A later block with no mark may be a layer that the count leaves out, and must not be dropped.
+  // But where a hybrid's next layer would be a delta layer, attention is the head that it declares.
+  const bool ends_a_period =
+      layers.front() == Mixer::delta && layers.back() == Mixer::attention && declares_head;
   std::set<int> drafts;
   for (const StoredTensor& tensor : tensors) {
     const int block = block_of(tensor.name);
-    if (block >= layers && tensor.name.find(".nextn.") != std::string::npos) drafts.insert(block);
+    const bool attends = tensor.name.ends_with(".attn_q.weight");
+    if ((block >= std::ssize(layers) && marks_draft_block(tensor.name)) ||
+        (block == std::ssize(layers) && ends_a_period && attends)) {
+      drafts.insert(block);
+    }
   }
   return [drafts](std::string_view name) -> std::optional<std::string> {
     if (starts_with_any(name, {"v.", "mm.", "mtp.", "output_extra."})) return std::nullopt;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <span>
+#include <string>
 #include <string_view>
 
 #include "checkpoint/config.h"
@@ -35,6 +36,10 @@ struct Dialect {
   Name experts;  // "`experts`.N." holds one expert, with the names in `expert`.
   Swiglu expert;
 
+  struct Draft {
+    Name join, embedding_norm, hidden_norm, final_norm;
+  } draft;  // What a draft head has besides its layer.
+
   // A converter has already added 1 to zero-centred norms, and turned A_log into -exp(A_log).
   bool converted = false;
 };
@@ -43,8 +48,20 @@ struct Dialect {
 Dialect hf_dialect();
 TensorTable::KeyOf hf_keys();
 
+std::string_view without_model_prefixes(std::string_view name);
+
+// The key of any tensor, even one that hf_keys drops.
+std::string hf_key(std::string_view name);
+
 // Keys drop the vision tower, and the draft head's blocks after the model's `layers`.
 Dialect gguf_dialect(const Family& family);
-TensorTable::KeyOf gguf_keys(std::span<const StoredTensor> tensors, int layers);
+TensorTable::KeyOf gguf_keys(std::span<const StoredTensor> tensors, std::span<const Mixer> layers,
+                             bool declares_head);
+
+// N in "blk.N.", or -1.
+int block_of(std::string_view name);
+
+// Whether only a draft head's block has such a tensor.
+bool marks_draft_block(std::string_view name);
 
 }  // namespace headrace::checkpoint

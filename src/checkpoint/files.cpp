@@ -32,6 +32,11 @@ bool is_present(const fs::path& path) {
   return fs::exists(fs::symlink_status(path, error));
 }
 
+bool stays_inside(const fs::path& name) {
+  const fs::path relative = name.lexically_normal();
+  return !relative.empty() && !relative.is_absolute() && *relative.begin() != "..";
+}
+
 std::vector<fs::path> list_files(const fs::path& folder, std::string_view extension) {
   std::vector<fs::path> files;
   std::error_code error;

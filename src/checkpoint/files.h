@@ -13,6 +13,9 @@ namespace headrace::checkpoint {
 // A broken link is present: opening it then says what is wrong.
 bool is_present(const std::filesystem::path& path);
 
+// Whether `name`, as typed, leads to something within the folder that it is relative to.
+bool stays_inside(const std::filesystem::path& name);
+
 // The entries of `folder` with that extension, in order, less the hidden ones.
 std::vector<std::filesystem::path> list_files(const std::filesystem::path& folder,
                                               std::string_view extension);

@@ -31,22 +31,28 @@ Family read_family(const Metadata& metadata) {
 // block_count includes the draft head's blocks, whether or not the file has them.
 int count_trunk_layers(const Gguf& gguf, const Metadata& settings, const Family& family) {
   const int blocks = read_layer_count(settings, "block_count");
-  if (const auto drafts = settings.find<int>("nextn_predict_layers")) {
-    if (*drafts < 0 || *drafts >= blocks) {
+  const std::string last = fmt::format("blk.{}.", blocks - 1);
+  const auto ends_regularly = [&](int count) {
+    return regular_layers(family, count, settings).back() == Mixer::attention;
+  };
+  if (const int drafts = settings.get("nextn_predict_layers", 0); drafts != 0) {
+    if (drafts < 0 || drafts >= blocks) {
       settings.reject("nextn_predict_layers", fmt::format("fewer than the {} blocks", blocks));
     }
-    if (*drafts > 0 && !first_under(gguf, "blk.0.") && first_under(gguf, "blk.")) {
+    if (!first_under(gguf, "blk.0.") && first_under(gguf, "blk.")) {
       fail("{}: this is a draft head (MTP) alone; expected the model's own file",
            settings.source());
     }
-    return blocks - *drafts;
+    // A tool that strips the head may lower the count, and leave this key.
+    const bool stripped = family.hybrid && first_under(gguf, last) &&
+                          !first_under(gguf, last + "nextn.") && ends_regularly(blocks) &&
+                          !ends_regularly(blocks - drafts);
+    return stripped ? blocks : blocks - drafts;
   }
   if (!family.hybrid || blocks == 1) return blocks;
 
   // With no key to say so, a head shows as its own tensors, or as one absent block too many.
-  const std::string last = fmt::format("blk.{}.", blocks - 1);
-  const bool surplus = !first_under(gguf, last) &&
-                       regular_layers(family, blocks - 1, settings).back() == Mixer::attention;
+  const bool surplus = !first_under(gguf, last) && ends_regularly(blocks - 1);
   return surplus || first_under(gguf, last + "nextn.") ? blocks - 1 : blocks;
 }
 
@@ -182,6 +188,13 @@ Config read_gguf_config(const Gguf& gguf) {
     settings.reject("attention.sliding_window", "none, as sliding windows are not supported");
   }
   return config;
+}
+
+std::string find_head_declaration(const Gguf& gguf, const Config& config) {
+  const std::string drafts = fmt::format("{}.nextn_predict_layers", config.family.gguf_name);
+  const std::string blocks = fmt::format("{}.block_count", config.family.gguf_name);
+  if (gguf.metadata.get(drafts, 0) > 0) return drafts;
+  return gguf.metadata.get<int>(blocks) > std::ssize(config.architecture.layers) ? blocks : "";
 }
 
 }  // namespace headrace::checkpoint

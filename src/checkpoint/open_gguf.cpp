@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "base/error.h"
@@ -6,6 +7,8 @@
 #include "checkpoint/formats.h"
 #include "checkpoint/gguf_config.h"
 #include "checkpoint/gguf_types.h"
+#include "checkpoint/head_dialect.h"
+#include "checkpoint/head_files.h"
 #include "checkpoint/sampling_defaults.h"
 
 namespace headrace::checkpoint {
@@ -57,9 +60,17 @@ Vector read_rope_divisors(TensorTable& table, const Rope& rope) {
   return divisors;
 }
 
-std::string model_name(const std::filesystem::path& path) {
-  if (const auto part = parse_part_name(path)) return part->stem;
-  return (path.extension() == ".gguf" ? path.stem() : path.filename()).string();
+HeadLeads gather_head_leads(const std::filesystem::path& path, const Gguf& gguf,
+                            const Config& config) {
+  HeadLeads leads;
+  leads.gguf = path;
+  leads.declaring_key = find_head_declaration(gguf, config);
+  std::ranges::copy_if(gguf.tensors, std::back_inserter(leads.tensors),
+                       [&](const StoredTensor& tensor) {
+                         return has_head_prefix(tensor.name) ||
+                                block_of(tensor.name) >= std::ssize(config.architecture.layers);
+                       });
+  return leads;
 }
 
 }  // namespace
@@ -67,11 +78,13 @@ std::string model_name(const std::filesystem::path& path) {
 Checkpoint open_gguf(const std::filesystem::path& path) {
   Gguf gguf = read_gguf(path);
   const Config config = read_gguf_config(gguf);
-  const auto keys = gguf_keys(gguf.tensors, static_cast<int>(config.architecture.layers.size()));
+  Checkpoint checkpoint;
+  checkpoint.head_leads = gather_head_leads(path, gguf, config);
+  const auto keys = gguf_keys(gguf.tensors, config.architecture.layers,
+                              !checkpoint.head_leads.declaring_key.empty());
   TensorTable table(path.string(), supported_gguf_types(), std::move(gguf.tensors), keys);
 
-  Checkpoint checkpoint;
-  checkpoint.name = model_name(path);
+  checkpoint.name = whole_stem(path);
   checkpoint.architecture = config.architecture;
   checkpoint.architecture.rope.divisors = read_rope_divisors(table, config.architecture.rope);
   checkpoint.tensors = bind_tensors(config, gguf_dialect(config.family), table);

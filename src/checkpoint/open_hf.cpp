@@ -1,11 +1,12 @@
-#include <set>
+#include <algorithm>
+#include <iterator>
 #include <utility>
 
-#include "base/error.h"
 #include "base/file.h"
 #include "checkpoint/binding.h"
 #include "checkpoint/files.h"
 #include "checkpoint/formats.h"
+#include "checkpoint/head_dialect.h"
 #include "checkpoint/hf_config.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/sampling_defaults.h"
@@ -55,13 +56,13 @@ void read_text_parts(const fs::path& folder, Checkpoint& checkpoint) {
   }
 }
 
-// Where a missing tensor was looked for.
-std::string name_shards(const fs::path& folder, const std::vector<StoredTensor>& tensors) {
-  std::set<fs::path> shards;
-  for (const StoredTensor& tensor : tensors) shards.insert(tensor.file->path());
-  if (shards.empty()) return folder.string();
-  if (shards.size() == 1) return shards.begin()->string();
-  return fmt::format("{} to {}", shards.begin()->string(), shards.rbegin()->filename().string());
+HeadLeads gather_head_leads(const Shards& shards, const std::vector<StoredTensor>& tensors) {
+  HeadLeads leads;
+  std::ranges::copy_if(tensors, std::back_inserter(leads.tensors), has_head_prefix,
+                       &StoredTensor::name);
+  leads.head_shards = leads.model_files = shards.head;
+  std::ranges::copy(shards.model, std::back_inserter(leads.model_files));
+  return leads;
 }
 
 }  // namespace
@@ -69,15 +70,20 @@ std::string name_shards(const fs::path& folder, const std::vector<StoredTensor>&
 Checkpoint open_hf(const fs::path& folder) {
   const Metadata config_json = read_json_metadata(folder / "config.json");
   const Config config = read_hf_config(config_json);
-  std::vector<StoredTensor> tensors = read_safetensors_shards(folder);
-  const std::string source = name_shards(folder, tensors);
-  TensorTable table(source, "F32, F16, BF16, or U32 with MLX's affine scales", std::move(tensors),
-                    hf_keys());
+  const Shards shards = find_shards(folder);
+  std::vector<StoredTensor> tensors;
+  for (const fs::path& path : shards.model) {
+    std::ranges::move(read_safetensors(path), std::back_inserter(tensors));
+  }
 
   Checkpoint checkpoint;
+  checkpoint.head_leads = gather_head_leads(shards, tensors);
+  const std::string source = tensors.empty() ? folder.string() : name_files(tensors);
+  TensorTable table(source, std::string(kSafetensorsTypes), std::move(tensors), hf_keys());
   checkpoint.name = display_name(folder);
   checkpoint.architecture = config.architecture;
   checkpoint.tensors = bind_tensors(config, hf_dialect(), table);
+  checkpoint.head_leads.raw_norms = has_raw_layout(config, hf_dialect(), table);
   checkpoint.formats = "safetensors, " + table.summary();
   read_text_parts(folder, checkpoint);
 

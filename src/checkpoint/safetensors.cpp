@@ -5,13 +5,14 @@
 #include <algorithm>
 #include <array>
 #include <functional>
-#include <iterator>
-#include <set>
+#include <map>
 
 #include "base/error.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "checkpoint/files.h"
+#include "checkpoint/head_dialect.h"
+#include "checkpoint/head_files.h"
 #include "quant/codecs.h"
 
 namespace headrace::checkpoint {
@@ -21,6 +22,8 @@ namespace fs = std::filesystem;
 
 // The format's own limit.
 constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;
+
+constexpr std::string_view kIndexName = "model.safetensors.index.json";
 
 struct Dtype {
   std::string_view name;
@@ -85,45 +88,51 @@ void read_entry(const Json& entry, std::uint64_t data_start, StoredTensor& tenso
   }
 }
 
-std::vector<fs::path> indexed_shards(const fs::path& index_path) {
+// Whose tensors the index lists in a file.
+struct Holds {
+  bool model = false;
+  bool head = false;
+};
+
+std::map<fs::path, Holds> read_index(const fs::path& index_path) {
   const Json index = read_json_file(index_path);
   const auto map = index.find("weight_map");
   if (map == index.end() || !map->is_object() || map->empty()) {
     fail("{}: expected a weight_map from tensors to files", index_path.string());
   }
-  std::set<std::string> names;
+  std::map<std::string, Holds> names;
   for (const auto& item : map->items()) {
     if (!item.value().is_string()) {
       fail("{}: expected a file name for tensor {:.256}", index_path.string(), item.key());
     }
-    names.insert(item.value().get_ref<const std::string&>());
+    Holds& holds = names[item.value().get_ref<const std::string&>()];
+    (has_head_prefix(item.key()) ? holds.head : holds.model) = true;
   }
 
-  std::set<fs::path> shards;
-  for (const std::string& name : names) {
-    const fs::path relative = fs::path(name).lexically_normal();
-    if (relative.empty() || relative.is_absolute() || *relative.begin() == "..") {
+  std::map<fs::path, Holds> shards;
+  for (const auto& [name, holds] : names) {
+    if (!stays_inside(name)) {
       fail("{}: expected files inside its folder, found \"{:.256}\"", index_path.string(), name);
     }
-    shards.insert(index_path.parent_path() / relative);
+    Holds& all = shards[index_path.parent_path() / fs::path(name).lexically_normal()];
+    all = {.model = all.model || holds.model, .head = all.head || holds.head};
   }
-  return {shards.begin(), shards.end()};
+  return shards;
 }
 
-std::vector<fs::path> find_shards(const fs::path& folder) {
-  // Adapters and draft heads sit beside a model under other names.
-  std::vector<fs::path> found = list_files(folder, ".safetensors");
+std::vector<fs::path> unlisted_shards(const fs::path& folder) {
+  const std::vector<fs::path> all = list_files(folder, ".safetensors");
+  std::vector<fs::path> found = all;
+  std::erase_if(found,
+                [](const fs::path& path) { return is_named_as_head(path) && is_head_file(path); });
+  // If all are heads, opening them says best what is wrong.
+  if (found.empty()) found = all;
+
+  // Adapters sit beside a model under other names.
   const auto is_shard = [](const fs::path& path) {
     return path.filename().string().starts_with("model");
   };
   if (std::ranges::any_of(found, is_shard)) std::erase_if(found, std::not_fn(is_shard));
-
-  const fs::path index = folder / "model.safetensors.index.json";
-  if (!is_present(index)) return found;
-  std::vector<fs::path> listed = indexed_shards(index);
-  if (found.empty() || std::ranges::any_of(listed, is_present)) return listed;
-  // Some converters copy the index of the checkpoint that they started from.
-  log::warn("{} lists none of the files beside it, so it is ignored", index.string());
   return found;
 }
 
@@ -153,13 +162,32 @@ std::vector<StoredTensor> read_safetensors(const fs::path& path) {
   return tensors;
 }
 
-std::vector<StoredTensor> read_safetensors_shards(const fs::path& folder) {
-  std::vector<StoredTensor> tensors;
-  for (const fs::path& path : find_shards(folder)) {
-    std::vector<StoredTensor> shard = read_safetensors(path);
-    std::ranges::move(shard, std::back_inserter(tensors));
+Shards find_shards(const fs::path& folder) {
+  const fs::path index = folder / kIndexName;
+  if (!is_present(index)) return {.model = unlisted_shards(folder), .head = {}};
+
+  const std::map<fs::path, Holds> listed = read_index(index);
+  Shards shards;
+  for (const auto& [path, holds] : listed) {
+    (holds.model ? shards.model : shards.head).push_back(path);
   }
-  return tensors;
+  if (std::ranges::any_of(shards.model, is_present)) return shards;
+
+  // Some converters copy the index of the checkpoint that they started from.
+  std::vector<fs::path> found = unlisted_shards(folder);
+  std::erase_if(found, [&](const fs::path& path) { return listed.contains(path); });
+  if (found.empty()) return shards;
+  log::warn("{} lists none of the files beside it, so it is ignored", index.string());
+  return {.model = found, .head = {}};
+}
+
+std::vector<fs::path> find_indexed_head(const fs::path& folder) {
+  std::vector<fs::path> files;
+  if (!is_present(folder / kIndexName)) return files;
+  for (const auto& [path, holds] : read_index(folder / kIndexName)) {
+    if (holds.head) files.push_back(path);
+  }
+  return files;
 }
 
 }  // namespace headrace::checkpoint

@@ -2,15 +2,28 @@
 #pragma once
 
 #include <filesystem>
+#include <string_view>
 #include <vector>
 
 #include "checkpoint/stored_tensor.h"
 
 namespace headrace::checkpoint {
 
+// The types that can be decoded, for messages.
+inline constexpr std::string_view kSafetensorsTypes =
+    "F32, F16, BF16, or U32 with MLX's affine scales";
+
 std::vector<StoredTensor> read_safetensors(const std::filesystem::path& path);
 
-// The tensors of every shard: those that the index lists or, without one, model*.safetensors.
-std::vector<StoredTensor> read_safetensors_shards(const std::filesystem::path& folder);
+struct Shards {
+  std::vector<std::filesystem::path> model;
+  std::vector<std::filesystem::path> head;  // Those that the index lists for a draft head only.
+};
+
+// Those that the index lists or, without one, model*.safetensors less any draft head's side file.
+Shards find_shards(const std::filesystem::path& folder);
+
+// The files that the folder's index, if it has one, lists for any tensor of a draft head.
+std::vector<std::filesystem::path> find_indexed_head(const std::filesystem::path& folder);
 
 }  // namespace headrace::checkpoint

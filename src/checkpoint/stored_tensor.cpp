@@ -1,6 +1,7 @@
 #include "checkpoint/stored_tensor.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/error.h"
 
@@ -28,6 +29,13 @@ std::uint64_t StoredTensor::size_as(int span, int span_bytes) const {
 
 void StoredTensor::reject(std::string_view problem) const {
   fail("{}: tensor {} {}", file->path().string(), name, problem);
+}
+
+std::string name_files(std::span<const StoredTensor> tensors) {
+  std::set<std::filesystem::path> files;
+  for (const StoredTensor& tensor : tensors) files.insert(tensor.file->path());
+  if (files.size() == 1) return files.begin()->string();
+  return fmt::format("{} to {}", files.begin()->string(), files.rbegin()->filename().string());
 }
 
 void check_placement(std::span<const StoredTensor> tensors) {

@@ -39,6 +39,9 @@ struct StoredTensor {
   [[noreturn]] void reject(std::string_view problem) const;
 };
 
+// The file that holds the tensors, or the first and the last of several. There must be a tensor.
+std::string name_files(std::span<const StoredTensor> tensors);
+
 // Throws unless the tensors, all of one file, lie within it and apart. So a model can never ask for
 // much more memory than its files' size.
 void check_placement(std::span<const StoredTensor> tensors);
