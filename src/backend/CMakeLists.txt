@@ -11,6 +11,7 @@ headrace_layer(backend
     cpu/products.cpp
     cpu/recurrent_state.cpp
     cpu/sampler.cpp
+    cpu/shortlist.cpp
     cpu/weight_store.cpp
   USES base quant checkpoint)
 

@@ -24,10 +24,11 @@ enum class BufferId : int {};  // Floats for each row of the step.
 
 // Bounds that a backend sizes its memory by, once.
 struct Capacity {
-  int rows = 0;            // In a step.
-  int logit_rows = 0;      // In a step.
-  int sequences = 0;       // Slots of recurrent state.
-  int tentative_rows = 0;  // Of one sequence, in a step.
+  int rows = 0;             // In a step.
+  int logit_rows = 0;       // In a step.
+  int sequences = 0;        // Slots of recurrent state.
+  int tentative_rows = 0;   // Of one sequence, in a step.
+  bool draft_head = false;  // It adds an attention layer, after the decoder's.
 };
 
 // In bytes.
@@ -81,6 +82,17 @@ struct DeltaInputs {
   BufferId qkv{}, z{}, a{}, b{};
 };
 
+struct JoinParams {
+  VectorId embedding_norm{};
+  VectorId hidden_norm{};
+  MatrixId weight{};
+};
+
+struct ShortlistEntry {
+  int slot = 0;
+  Token token = 0;
+};
+
 // One thread drives a backend.
 class Backend {
  public:
@@ -93,6 +105,8 @@ class Backend {
   virtual MatrixId add_matrix(const quant::EncodedMatrix& matrix) = 0;
   virtual VectorId add_vector(std::span<const float> values) = 0;
   virtual BufferId add_buffer(int width) = 0;
+  // Room for copies of some of the output head's rows. Every slot must be filled before it is used.
+  virtual void add_shortlist(MatrixId head, int slots) = 0;
   virtual Footprint footprint() const = 0;
   using Progress = std::function<void(std::uint64_t stored_bytes_read)>;
   virtual void load(int kv_pages, const Progress& progress) = 0;
@@ -107,9 +121,17 @@ class Backend {
   // Keeps the first `count` tentative rows of the sequence's last step. The rest never happened.
   virtual void accept(StateId state, int count) = 0;
 
-  // A step. The calls between begin and finish may only queue their work. N is the RMS norm.
+  // Also between steps. No two entries may share a slot.
+  virtual void enlist(std::span<const ShortlistEntry> entries) = 0;
+  // The likeliest tokens for one of the last step's samples.
+  virtual std::vector<Token> likeliest(int sample, int count) = 0;
+
+  // A step. The calls between begin and finish may only queue their work. A buffer keeps its rows
+  // through steps that do not use it. N is the RMS norm.
   virtual void begin(const Step& step) = 0;
   virtual void embed(MatrixId table, BufferId out) = 0;
+  // x = W [N(x); N(the row's hidden state)].
+  virtual void join(const JoinParams& params, BufferId x) = 0;
   // out = W N(x) + bias, for each projection.
   virtual void project(VectorId norm, BufferId x, std::span<const Projection> projections) = 0;
   // x += W in + bias.
@@ -117,6 +139,9 @@ class Backend {
   // Norms and rotates queries and keys, caches keys and values, attends, and applies the gate.
   virtual void attend(const AttentionParams& params, const Rotary& rotary,
                       const AttentionInputs& in, BufferId out) = 0;
+  // The part of attend() that later rows need. It reads no query.
+  virtual void cache_keys(const AttentionParams& params, const Rotary& rotary,
+                          const AttentionInputs& in) = 0;
   // The convolution, the gated delta rule and its gated norm.
   virtual void delta_rule(const DeltaParams& params, const DeltaInputs& in, BufferId out) = 0;
   // x += swiglu(N(x)).
@@ -129,6 +154,9 @@ class Backend {
   virtual void keep_output_rows(BufferId x) = 0;
   // The final norm and the logits.
   virtual void head(VectorId norm, BufferId x, MatrixId weights) = 0;
+  // The same, but a token that is not on the shortlist is all but impossible. A sequence may have
+  // only one row that wants logits.
+  virtual void shortlist_head(VectorId norm, BufferId x) = 0;
   virtual void sample() = 0;
   // Waits for the step.
   virtual StepResult finish() = 0;

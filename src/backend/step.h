@@ -32,6 +32,7 @@ struct Row {
   int sequence = 0;  // An index into Step::sequences.
   Token token = 0;
   std::span<const float> embedding;  // If not empty, it stands in for the token's.
+  std::span<const float> hidden;     // For the draft head: the state before this token.
   int cache_index = 0;
   std::array<int, 3> position{};  // Rotary position: time, height, width.
   Role role = Role::prompt;
@@ -45,6 +46,7 @@ constexpr Row text_row(int sequence, Token token, int index, Role role) {
   return {.sequence = sequence,
           .token = token,
           .embedding = {},
+          .hidden = {},
           .cache_index = index,
           .position = {index, index, index},
           .role = role};

@@ -1,40 +1,24 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <cmath>
-#include <cstdio>
-#include <numeric>
+#include <functional>
+#include <optional>
+#include <utility>
 
-#include "base/json.h"
 #include "base/log.h"
 #include "base/system.h"
+#include "chat/draft_head.h"
 #include "checkpoint/checkpoint.h"
+#include "cli/bench_report.h"
 #include "cli/commands.h"
 #include "engine/benchmark.h"
+#include "engine/draft_benchmark.h"
 #include "hub/hub.h"
 
 namespace headrace::cli {
 namespace {
 
-constexpr int kMaxRepetitions = 10000;
-
-struct Result {
-  int prompt = 0;
-  int generated = 0;
-  int depth = 0;
-  std::vector<double> speeds;  // Tokens a second.
-  double limit = 0;  // The speed that memory allows; 0 for a prompt, which it doesn't bound.
-
-  double mean() const {
-    return std::accumulate(speeds.begin(), speeds.end(), 0.0) / static_cast<double>(speeds.size());
-  }
-
-  double deviation() const {
-    double squares = 0;
-    for (const double speed : speeds) squares += (speed - mean()) * (speed - mean());
-    return speeds.size() < 2 ? 0 : std::sqrt(squares / static_cast<double>(speeds.size() - 1));
-  }
-};
+using Report = std::function<void(const BenchResult&)>;
 
 int largest(std::string_view flag, const std::vector<int>& counts) {
   int most = 0;
@@ -43,51 +27,98 @@ int largest(std::string_view flag, const std::vector<int>& counts) {
   return most;
 }
 
+bool times_drafts(const BenchOptions& options) {
+  return !options.draft_depths.empty() || options.forced_acceptance.has_value();
+}
+
 engine::Options engine_options(const BenchOptions& options) {
-  in_range("-r", options.repetitions, 1, kMaxRepetitions);
-  const int longest =
-      std::max(largest("-p", options.prompt_tokens), largest("-n", options.generated_tokens));
+  const int generated = largest("-n", options.generated_tokens);
+  const int longest = std::max(largest("-p", options.prompt_tokens), generated);
   if (longest == 0) fail("there is nothing to measure: -p and -n are both 0");
   engine::Options chosen = options.engine;
-  chosen.parallel = 1;
+  chosen.parallel = largest("-np", options.streams);
   chosen.context = largest("-d", options.depths) + longest;
+  engine::DraftOptions& drafts = chosen.drafts;
+  if (!times_drafts(options)) {
+    if (!options.mtp.empty() || options.head_demanded) {
+      log::warn("only --draft-depths and --force-acceptance measure drafts; these tests are plain");
+    }
+    drafts = {.head = false, .copies = false};
+    return chosen;
+  }
+  if (generated == 0) fail("drafts are measured while decoding, and -n is 0");
+  drafts.most = std::max(drafts.most, largest("--draft-depths", options.draft_depths));
+  chosen.context += engine::DraftBenchmark::extra_tokens(drafts);
   return chosen;
 }
 
-Result measure(engine::Benchmark& benchmark, Result result, int repetitions) {
+BenchResult time_steps(engine::Benchmark& benchmark, BenchResult result, int repetitions) {
   const auto run = [&](int generated) {
-    return result.prompt > 0 ? benchmark.read_prompt(result.prompt) : benchmark.generate(generated);
+    return result.prompt > 0 ? benchmark.read_prompt(result.prompt)
+                             : benchmark.generate(generated, result.streams);
   };
   run(1);  // Warms up, as llama-bench does.
   for (int i = 0; i < repetitions; ++i) {
-    result.speeds.push_back((result.prompt + result.generated) / run(result.generated));
+    result.speeds.push_back((result.prompt + result.generated * result.streams) /
+                            run(result.generated));
   }
   return result;
 }
 
-void print_row(const Result& result) {
-  std::string test = result.prompt > 0 ? fmt::format("pp{}", result.prompt)
-                                       : fmt::format("tg{}", result.generated);
-  if (result.depth > 0) test += fmt::format(" @ d{}", result.depth);
-  const std::string share =
-      result.limit > 0
-          ? fmt::format("{:.0f}% of {:.1f}", 100 * result.mean() / result.limit, result.limit)
-          : "";
-  fmt::print("| {:<18} | {:>10.2f} ± {:<7.2f} | {:>18} |\n", test, result.mean(),
-             result.deviation(), share);
-  std::fflush(stdout);
+void run_plain_tests(const engine::LoadedModel& model, const BenchOptions& options, int depth,
+                     double bandwidth, const Report& report) {
+  const engine::Description& about = model.description();
+  engine::Benchmark benchmark(model);
+  benchmark.fill(depth);
+  for (const int tokens : options.prompt_tokens) {
+    if (tokens == 0) continue;
+    report(time_steps(benchmark, {.prompt = tokens, .depth = depth}, options.repetitions));
+  }
+  for (const int tokens : options.generated_tokens) {
+    if (tokens == 0) continue;
+    const std::uint64_t bytes = about.step_bytes + about.kv_bytes_per_token * (depth + tokens / 2);
+    for (const int streams : options.streams) {
+      const double limit = streams == 1 ? bandwidth / static_cast<double>(bytes) : 0;
+      report(time_steps(benchmark,
+                        {.generated = tokens, .depth = depth, .streams = streams, .limit = limit},
+                        options.repetitions));
+    }
+  }
 }
 
-Json to_json(const Result& result, Json entry) {
-  entry["n_prompt"] = result.prompt;
-  entry["n_gen"] = result.generated;
-  entry["n_depth"] = result.depth;
-  entry["avg_ts"] = result.mean();
-  entry["stddev_ts"] = result.deviation();
-  entry["samples_ts"] = result.speeds;
-  entry["limit_ts"] = result.limit > 0 ? Json(result.limit) : Json();
-  entry["share_of_limit"] = result.limit > 0 ? Json(result.mean() / result.limit) : Json();
-  return entry;
+// Plain and drafted runs take turns, so that their ratio survives a machine whose speed drifts.
+BenchResult time_rounds(engine::DraftBenchmark& benchmark, BenchResult result, int repetitions) {
+  RoundCosts& costs = *result.rounds;
+  for (int i = 0; i < repetitions; ++i) {
+    const engine::DraftBenchmark::Run plain = benchmark.plain();
+    const engine::DraftBenchmark::Run run = benchmark.forced(costs.acceptance, costs.drafts);
+    const double rounds = static_cast<double>(run.rounds) * repetitions;
+    result.speeds.push_back(run.tokens / run.seconds);
+    costs.drafts_verified += run.drafts.verified / rounds / result.streams;
+    costs.tokens += run.tokens / rounds / result.streams;
+    costs.plain_seconds += plain.seconds / plain.rounds / repetitions;
+    costs.verifying_seconds += (run.seconds - run.drafting_seconds) / rounds;
+    costs.drafting_seconds += run.drafting_seconds / rounds;
+  }
+  return result;
+}
+
+void run_draft_tests(const engine::LoadedModel& model, const BenchOptions& options, int depth,
+                     const Report& report) {
+  std::vector<std::optional<int>> depths(options.draft_depths.begin(), options.draft_depths.end());
+  if (options.forced_acceptance) depths.emplace_back();
+  for (const int tokens : options.generated_tokens) {
+    if (tokens == 0) continue;
+    for (const int streams : options.streams) {
+      engine::DraftBenchmark benchmark(model, streams, depth, tokens);
+      for (const std::optional<int>& drafts : depths) {
+        const RoundCosts costs{options.forced_acceptance.value_or(1), drafts};
+        report(time_rounds(
+            benchmark, {.generated = tokens, .depth = depth, .streams = streams, .rounds = costs},
+            options.repetitions));
+      }
+    }
+  }
 }
 
 }  // namespace
@@ -95,41 +126,46 @@ Json to_json(const Result& result, Json entry) {
 int run_bench(const BenchOptions& options) {
   const engine::Options chosen = engine_options(options);
   const std::filesystem::path path = hub::resolve_model(options.model);
-  const checkpoint::Checkpoint checkpoint = checkpoint::open_checkpoint(path);
-  engine::LoadedModel model(checkpoint.architecture, checkpoint.tensors, chosen);
-  const engine::Description& about = model.description();
-  const double bandwidth = model.backend().measure_bandwidth();
+  checkpoint::Checkpoint checkpoint = checkpoint::open_checkpoint(path);
+  chat::AttachedHead head;
+  if (chosen.drafts.head) {
+    head = chat::attach_draft_head(path, checkpoint, resolve_head(options.draft_head, options.mtp),
+                                   options.model, options.head_demanded);
+  }
+  const auto model =
+      engine::LoadedModel::load(checkpoint.architecture, std::move(checkpoint.tensors), chosen);
+  const engine::Description& about = model->description();
+  const double bandwidth = model->decoder().backend().measure_bandwidth();
   log::info("{} ({}) on {}, {}; memory reads at {:.1f} GB/s", checkpoint.name, checkpoint.formats,
             cpu_model_name(), about.backend, bandwidth / 1e9);
-
-  const Json setting{
-      {"cpu_info", cpu_model_name()},        {"backends", about.backend},
-      {"model_filename", path.string()},     {"model_size", model.decoder().weights().stored_bytes},
-      {"n_threads", about.threads},          {"n_ubatch", chosen.chunk},
-      {"bytes_per_token", about.step_bytes}, {"bandwidth_bytes_per_second", bandwidth}};
-  const bool table = options.output == BenchOptions::Output::markdown;
-  if (table) {
-    fmt::print("| {:<18} | {:>20} | {:>18} |\n| {:-<18} | {:->20} | {:->18} |\n", "test", "t/s",
-               "memory's limit", "", ":", ":");
+  if (times_drafts(options)) {
+    if (about.drafts.most == 0) fail("drafts are off, so there are none to measure");
+    log::info("{}", chat::describe_drafts(about.drafts, head));
+    log::info(
+        "FORCED tests replace each draft with a right or a wrong one: they show what a round "
+        "costs, and not how well this model drafts");
   }
-  Json entries = Json::array();
-  engine::Benchmark benchmark(model);
-  const auto report = [&](const Result& test) {
-    if (test.prompt + test.generated == 0) return;
-    const Result result = measure(benchmark, test, options.repetitions);
-    if (table) print_row(result);
-    entries.push_back(to_json(result, setting));
+
+  const bool table = options.output == BenchOptions::Output::markdown;
+  if (table) print_table_head();
+  std::vector<BenchResult> results;
+  const Report report = [&](const BenchResult& result) {
+    if (table) print_table_row(result);
+    results.push_back(result);
   };
   for (const int depth : options.depths) {
-    benchmark.fill(depth);
-    for (const int tokens : options.prompt_tokens) report({tokens, 0, depth, {}, 0});
-    for (const int tokens : options.generated_tokens) {
-      const std::uint64_t bytes =
-          about.step_bytes + about.kv_bytes_per_token * (depth + tokens / 2);
-      report({0, tokens, depth, {}, bandwidth / static_cast<double>(bytes)});
-    }
+    run_plain_tests(*model, options, depth, bandwidth, report);
+    if (times_drafts(options)) run_draft_tests(*model, options, depth, report);
   }
-  if (!table) fmt::print("{}\n", entries.dump(2, ' ', false, Json::error_handler_t::replace));
+  if (table) return 0;
+  print_json(results, {{"cpu_info", cpu_model_name()},
+                       {"backends", about.backend},
+                       {"model_filename", path.string()},
+                       {"model_size", model->decoder().weights().stored_bytes},
+                       {"n_threads", about.threads},
+                       {"n_ubatch", chosen.chunk},
+                       {"bytes_per_token", about.step_bytes},
+                       {"bandwidth_bytes_per_second", bandwidth}});
   return 0;
 }
 

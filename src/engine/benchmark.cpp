@@ -1,42 +1,57 @@
 #include "engine/benchmark.h"
 
 #include <algorithm>
-#include <chrono>
 #include <numeric>
 
 #include "base/error.h"
+#include "engine/clock.h"
 
 namespace headrace::engine {
 
 using backend::Role;
 
-constexpr backend::StateId kState{0};
-
-Benchmark::Benchmark(LoadedModel& model) : model_(model), pages_(model.limits().kv_pages) {
+Benchmark::Benchmark(const LoadedModel& model)
+    : model_(model), backend_(model.decoder().backend()), pages_(model.limits().kv_pages) {
   std::iota(pages_.begin(), pages_.end(), 0);
-  fill(0);
+  const int streams = model.limits().capacity.sequences;
+  const int each = backend::pages_for(model.description().context);
+  if (streams * each > std::ssize(pages_)) {
+    fail("{} streams of {} tokens do not fit in memory", streams, model.description().context);
+  }
+  for (int i = 0; i < streams; ++i) {
+    sequences_.push_back({backend::StateId{i}, std::span(pages_).subspan(i * each, each)});
+  }
 }
 
 void Benchmark::fill(int depth) {
-  model_.backend().reset_state(kState);
-  run(0, depth, Role::prompt);
   depth_ = depth;
-  state_at_depth_ = model_.backend().save_state(kState);
+  states_at_depth_.clear();
+  for (const backend::Sequence& sequence : sequences_) {
+    backend_.reset_state(sequence.state);
+    run(0, depth, {&sequence, 1}, Role::prompt);
+    states_at_depth_.push_back(backend_.save_state(sequence.state));
+  }
 }
 
-double Benchmark::read_prompt(int tokens) { return timed(tokens, Role::prompt); }
+double Benchmark::read_prompt(int tokens) { return timed(tokens, 1, Role::prompt); }
 
-double Benchmark::generate(int tokens) { return timed(tokens, Role::reply); }
-
-double Benchmark::timed(int tokens, Role role) {
-  model_.backend().restore_state(kState, state_at_depth_);
-  const auto start = std::chrono::steady_clock::now();
-  run(depth_, tokens, role);
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+double Benchmark::generate(int tokens, int streams) {
+  if (streams > model_.limits().capacity.logit_rows) {
+    fail("{} streams need a chunk (-ub) of at least as many tokens", streams);
+  }
+  return timed(tokens, streams, Role::reply);
 }
 
-void Benchmark::run(int first, int tokens, Role role) {
-  const backend::Sequence sequence{kState, pages_};
+double Benchmark::timed(int tokens, int streams, Role role) {
+  for (int i = 0; i < streams; ++i)
+    backend_.restore_state(sequences_[i].state, states_at_depth_[i]);
+  const double start = steady_seconds();
+  run(depth_, tokens, std::span(sequences_).first(streams), role);
+  return steady_seconds() - start;
+}
+
+void Benchmark::run(int first, int tokens, std::span<const backend::Sequence> sequences,
+                    Role role) {
   backend::SampleRequest no_choice;
   no_choice.forced = 0;
   std::uniform_int_distribution<Token> any_token(0, model_.limits().token_count - 1);
@@ -44,14 +59,18 @@ void Benchmark::run(int first, int tokens, Role role) {
   const int end = first + tokens;
 
   for (int start = first; start < end; start += chunk) {
-    rows_.clear();
-    for (int index = start; index < std::min(end, start + chunk); ++index) {
-      rows_.push_back(backend::text_row(0, any_token(random_), index, role));
+    lists_.clear();
+    for (const backend::Sequence& sequence : sequences) {
+      lists_.sequences.push_back(sequence);
+      for (int index = start; index < std::min(end, start + chunk); ++index) {
+        lists_.add_row(any_token(random_), index, role);
+      }
+      if (role == Role::prompt && start + chunk < end) continue;
+      lists_.rows.back().wants_logits = true;
+      lists_.samples.push_back(no_choice);
     }
-    const bool logits = role == Role::reply || start + chunk >= end;
-    rows_.back().wants_logits = logits;
-    model_.decoder().launch({{&sequence, 1}, rows_, {&no_choice, logits ? 1U : 0U}});
-    for (const backend::Sample& sample : model_.backend().finish().samples) {
+    model_.decoder().launch(lists_.step());
+    for (const backend::Sample& sample : backend_.finish().samples) {
       if (!sample.finite) fail("the model's logits are not finite; its weights may be damaged");
     }
   }

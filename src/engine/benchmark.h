@@ -1,9 +1,11 @@
 #pragma once
 
 #include <random>
+#include <span>
 #include <vector>
 
 #include "engine/loaded_model.h"
+#include "engine/stream.h"
 
 namespace headrace::engine {
 
@@ -11,25 +13,27 @@ namespace headrace::engine {
 // row is a random token, so that a mixture's experts are used as widely as in real text.
 class Benchmark {
  public:
-  explicit Benchmark(LoadedModel& model);
+  explicit Benchmark(const LoadedModel& model);
 
-  // Reads `depth` tokens, untimed. Each later run starts from there.
+  // Reads `depth` tokens for each stream, untimed. Each later run starts from there.
   void fill(int depth);
 
   // Both return seconds.
   double read_prompt(int tokens);
-  double generate(int tokens);
+  double generate(int tokens, int streams);
 
  private:
-  double timed(int tokens, backend::Role role);
-  void run(int first, int tokens, backend::Role role);
+  double timed(int tokens, int streams, backend::Role role);
+  void run(int first, int tokens, std::span<const backend::Sequence> sequences, backend::Role role);
 
-  LoadedModel& model_;
+  const LoadedModel& model_;
+  backend::Backend& backend_;
   std::mt19937 random_;
   std::vector<int> pages_;
-  std::vector<backend::Row> rows_;
+  std::vector<backend::Sequence> sequences_;
+  StepLists lists_;
   int depth_ = 0;
-  std::vector<std::byte> state_at_depth_;
+  std::vector<std::vector<std::byte>> states_at_depth_;
 };
 
 }  // namespace headrace::engine

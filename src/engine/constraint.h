@@ -20,6 +20,7 @@ class Constraint {
   // Clears the bit of each token that may not come next.
   virtual void mask(std::span<std::uint32_t> allowed) const = 0;
 
+  // Only ever a token that it allowed. It may be a draft, which is rolled back.
   virtual void advance(Token token) = 0;
 
   // Undoes the last `count` calls of advance.

@@ -1,5 +1,6 @@
 #include "engine/engine.h"
 
+#include <atomic>
 #include <condition_variable>
 #include <mutex>
 #include <thread>
@@ -8,13 +9,36 @@
 #include "engine/scheduler.h"
 
 namespace headrace::engine {
+namespace {
+
+// Counts a request as open until just before its listener hears the end, so that a client who waits
+// for one reply before asking for the next always finds the place free.
+class CountedListener final : public Listener {
+ public:
+  CountedListener(std::shared_ptr<Listener> listener, std::atomic<int>& open)
+      : listener_(std::move(listener)), open_(open) {}
+
+  void on_prompt_token(const Sample& sample) override { listener_->on_prompt_token(sample); }
+  bool on_token(const Sample& sample) override { return listener_->on_token(sample); }
+  void on_finish(const Outcome& outcome) override {
+    --open_;
+    listener_->on_finish(outcome);
+  }
+
+ private:
+  std::shared_ptr<Listener> listener_;
+  std::atomic<int>& open_;
+};
+
+}  // namespace
 
 class Engine::Impl {
  public:
   Impl(const checkpoint::Architecture& architecture, const checkpoint::DecoderTensors& tensors,
        const Options& options)
-      : model_(architecture, tensors, options),
-        scheduler_(model_.backend(), model_.decoder(), model_.limits()),
+      : queue_(in_range("the queue's length", options.queue, 0, kMaxQueue)),
+        model_(LoadedModel::load(architecture, tensors, options)),
+        scheduler_(model_->decoder(), model_->limits(), model_->make_drafters()),
         thread_([this] { run(); }) {}
 
   Impl(const Impl&) = delete;
@@ -29,18 +53,22 @@ class Engine::Impl {
     thread_.join();
   }
 
-  const Description& description() const { return model_.description(); }
+  const Description& description() const { return model_->description(); }
 
   Ticket submit(Request request, std::shared_ptr<Listener> listener) {
     validate(request);
     const Ticket ticket;
-    auto job = std::make_unique<Job>(std::move(request), std::move(listener), ticket,
-                                     description().context);
+    auto job = std::make_unique<Job>(std::move(request),
+                                     std::make_shared<CountedListener>(std::move(listener), open_),
+                                     ticket, description().context);
     const std::lock_guard lock(mutex_);
-    if (std::ssize(arrivals_) + waiting_ >= kMaxWaiting) {
-      throw QueueFull(fmt::format("{} requests are already waiting", kMaxWaiting));
+    const int parallel = model_->limits().capacity.sequences;
+    if (open_ >= parallel + queue_) {
+      throw QueueFull(
+          fmt::format("the server is full: {} requests may run and {} may wait", parallel, queue_));
     }
     arrivals_.push_back(std::move(job));
+    ++open_;
     wake_.notify_one();
     return ticket;
   }
@@ -74,21 +102,20 @@ class Engine::Impl {
   // Sleeps until there is work. Returns false when it is time to stop.
   bool take_arrivals() {
     std::unique_lock lock(mutex_);
-    waiting_ = scheduler_.waiting();
     wake_.wait(lock, [&] { return stopping_ || !arrivals_.empty() || !scheduler_.idle(); });
     for (auto& job : arrivals_) scheduler_.add(std::move(job));
     arrivals_.clear();
-    waiting_ = scheduler_.waiting();
     return !stopping_;
   }
 
-  LoadedModel model_;
+  const int queue_;
+  std::atomic<int> open_ = 0;
+  std::unique_ptr<LoadedModel> model_;
   Scheduler scheduler_;
 
   std::mutex mutex_;
   std::condition_variable wake_;
   std::vector<std::unique_ptr<Job>> arrivals_;
-  int waiting_ = 0;
   bool stopping_ = false;
   std::thread thread_;
 };

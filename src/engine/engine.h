@@ -10,8 +10,6 @@
 
 namespace headrace::engine {
 
-inline constexpr int kMaxWaiting = 1024;
-
 class PromptTooLong : public Error {
  public:
   PromptTooLong(int prompt_tokens, int window)

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "engine/options.h"
 
 namespace headrace::engine {
 
@@ -14,44 +15,109 @@ Job::Job(Request request, std::shared_ptr<Listener> listener, Ticket ticket, int
       listener_(std::move(listener)),
       ticket_(std::move(ticket)),
       tokens_(std::move(request_.prompt)),
-      prompt_length_(length()),
+      prompt_length_(static_cast<int>(tokens_.size())),
+      length_(prompt_length_),
       next_scored_(request_.score_prompt ? 0 : prompt_length_ - 1) {
   request_.max_tokens = std::min(request_.max_tokens, context - prompt_length_);
 }
 
-bool Job::wants_logits(int index) const {
-  return index + 1 == length() || (index >= next_scored_ && index + 1 < prompt_length_);
-}
-
-backend::SampleRequest Job::sample_request(int index, std::span<const std::uint32_t> real_tokens) {
+backend::SampleRequest Job::request_after(int index) const {
   backend::SampleRequest sample;
   sample.params = &request_.sampling;
   sample.history = tokens().first(index + 1);
   sample.prompt_length = prompt_length_;
   sample.top_logprobs = request_.top_logprobs;
-  if (index + 1 < length()) {
-    sample.forced = tokens_[index + 1];
-    sample.top_logprobs = request_.top_logprobs.value_or(0);
-    return sample;
-  }
-  if (request_.constraint) sample.forced = request_.constraint->forced();
-  if (!sample.forced) sample.allowed = allowed_tokens(real_tokens);
   return sample;
 }
 
-std::span<const std::uint32_t> Job::allowed_tokens(std::span<const std::uint32_t> real_tokens) {
-  const bool too_short = reply_length() < request_.min_tokens;
-  if (!too_short && !request_.constraint) return real_tokens;
+backend::SampleRequest Job::scoring(int index) const {
+  backend::SampleRequest sample = request_after(index);
+  sample.forced = tokens_[index + 1];
+  sample.top_logprobs = request_.top_logprobs.value_or(0);
+  return sample;
+}
 
-  allowed_.assign(real_tokens.begin(), real_tokens.end());
+void Job::prepare(std::span<const std::uint32_t> real_tokens) {
+  real_tokens_ = real_tokens;
+  choices_.clear();
+  // The choices point into the tokens, so drafts must not move them.
+  const std::size_t needed = tokens_.size() + kMaxDrafts;
+  if (tokens_.capacity() < needed) tokens_.reserve(needed + needed / 2);
+  add_choice();
+}
+
+void Job::add_choice() {
+  backend::SampleRequest choice = request_after(length_ + drafts() - 1);
+  if (request_.constraint) choice.forced = request_.constraint->forced();
+  if (!choice.forced) choice.allowed = allowed_tokens();
+  choices_.push_back(choice);
+}
+
+std::span<const std::uint32_t> Job::allowed_tokens() {
+  const bool too_short = reply_length() + drafts() < request_.min_tokens;
+  if (!too_short && !request_.constraint) return real_tokens_;
+
+  if (std::ssize(masks_) <= drafts()) masks_.resize(drafts() + 1);
+  std::vector<std::uint32_t>& allowed = masks_[drafts()];
+  allowed.assign(real_tokens_.begin(), real_tokens_.end());
   if (too_short) {
-    for (const Token token : request_.stop_tokens) allowed_[token / 32] &= ~(1U << token % 32);
+    for (const Token token : request_.stop_tokens) allowed[token / 32] &= ~(1U << token % 32);
   }
-  if (request_.constraint) request_.constraint->mask(allowed_);
-  if (std::ranges::all_of(allowed_, [](std::uint32_t bits) { return bits == 0; })) {
+  if (request_.constraint) request_.constraint->mask(allowed);
+  if (std::ranges::all_of(allowed, [](std::uint32_t bits) { return bits == 0; })) {
     fail("the request's constraints allow no token after {} tokens of the reply", reply_length());
   }
-  return allowed_;
+  return allowed;
+}
+
+bool Job::is_stop(Token token) const { return std::ranges::count(request_.stop_tokens, token) > 0; }
+
+int Job::draft_room() const {
+  if (!request_.draft || finished()) return 0;
+  return std::clamp(request_.max_tokens - reply_length() - 1, 0, kMaxDrafts);
+}
+
+bool Job::push_draft(Token token) {
+  const backend::SampleRequest& choice = choices_.back();
+  const bool possible =
+      choice.forced ? token == *choice.forced : (choice.allowed[token / 32] >> token % 32 & 1) != 0;
+  if (!possible || is_stop(token) || drafts() >= draft_room()) return false;
+
+  if (request_.constraint) request_.constraint->advance(token);
+  tokens_.push_back(token);
+  try {
+    add_choice();
+    return true;
+  } catch (const std::exception&) {
+    // A dead end fails the request only if the reply really gets there.
+    tokens_.pop_back();
+    if (request_.constraint) request_.constraint->roll_back(1);
+    return false;
+  }
+}
+
+void Job::drop_drafts() {
+  const int count = drafts();
+  if (count == 0) return;
+  tokens_.resize(length_);
+  choices_.resize(1);
+  if (request_.constraint) request_.constraint->roll_back(count);
+}
+
+int Job::take_verified(std::span<const Sample> samples) {
+  const int depth = drafts();
+  int right = 0;
+  while (right < depth && samples[right].chosen.token == tokens_[length_ + right]) ++right;
+  drop_drafts();
+
+  if (std::ssize(draft_counts_) < depth) draft_counts_.resize(depth);
+  for (int i = 0; i < depth; ++i) ++draft_counts_[i].verified;
+  int taken = 0;
+  for (; taken <= right && !finished(); ++taken) {
+    if (taken < right) ++draft_counts_[taken].accepted;
+    take(samples[taken]);
+  }
+  return taken;
 }
 
 void Job::take(const Sample& sample) {
@@ -70,12 +136,13 @@ void Job::take(const Sample& sample) {
 
 void Job::take_reply_token(const Sample& sample) {
   const Token token = sample.chosen.token;
-  if (!first_token_) first_token_ = Clock::now();
+  if (!first_token_) first_token_ = Time::clock::now();
   tokens_.push_back(token);
+  ++length_;
   if (request_.constraint) request_.constraint->advance(token);
 
   const bool go_on = listener_->on_token(sample);
-  if (std::ranges::count(request_.stop_tokens, token) > 0) {
+  if (is_stop(token)) {
     finish(Finish::stop_token);
   } else if (!go_on) {
     finish(Finish::listener);
@@ -85,13 +152,13 @@ void Job::take_reply_token(const Sample& sample) {
 }
 
 void Job::admitted() {
-  if (!admitted_) admitted_ = Clock::now();
+  if (!admitted_) admitted_ = Time::clock::now();
 }
 
 void Job::finish(Finish reason, std::string error) {
   if (finished()) return;
-  const Clock::time_point now = Clock::now();
-  const auto milliseconds = [](Clock::time_point from, Clock::time_point to) {
+  const Time now = Time::clock::now();
+  const auto milliseconds = [](Time from, Time to) {
     return std::chrono::duration<double, std::milli>(to - from).count();
   };
   const Outcome outcome{
@@ -101,7 +168,8 @@ void Job::finish(Finish reason, std::string error) {
       .reply_tokens = reply_length(),
       .queue_ms = milliseconds(submitted_, admitted_.value_or(now)),
       .prompt_ms = milliseconds(admitted_.value_or(now), first_token_.value_or(now)),
-      .reply_ms = milliseconds(first_token_.value_or(now), now)};
+      .reply_ms = milliseconds(first_token_.value_or(now), now),
+      .drafts = draft_counts_};
   try {
     std::exchange(listener_, nullptr)->on_finish(outcome);
   } catch (const std::exception& failure) {

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <exception>
 #include <memory>
 #include <optional>
 #include <span>
@@ -13,52 +14,83 @@
 
 namespace headrace::engine {
 
-// A request on its way through the engine: its tokens so far, and the rules for the next one.
+// A request on its way through the engine: its tokens so far, and the rules for the next ones.
 class Job {
  public:
   Job(Request request, std::shared_ptr<Listener> listener, Ticket ticket, int context);
 
   bool cancelled() const { return ticket_.cancelled(); }
   bool finished() const { return listener_ == nullptr; }
+  bool background() const { return request_.background; }
 
-  // The prompt, then the reply.
+  // The prompt, then the reply, then any drafts.
   std::span<const Token> tokens() const { return tokens_; }
-  int length() const { return static_cast<int>(tokens_.size()); }
+  int length() const { return length_; }  // Without the drafts.
+  int reply_length() const { return length_ - prompt_length_; }
+  int drafts() const { return static_cast<int>(tokens_.size()) - length_; }
 
   backend::Role role(int index) const {
     return index < prompt_length_ ? backend::Role::prompt : backend::Role::reply;
   }
 
-  // Whether the logits of the row at `index` are still needed. Those of a row that is being
-  // computed a second time are not.
-  bool wants_logits(int index) const;
+  // Whether the row at `index` must score the prompt token after it. One that is being computed a
+  // second time need not.
+  bool scores(int index) const { return index >= next_scored_ && index + 1 < prompt_length_; }
+  backend::SampleRequest scoring(int index) const;
 
-  // What to make of them, given the tokens that any reply may hold. It stays valid until take().
-  backend::SampleRequest sample_request(int index, std::span<const std::uint32_t> real_tokens);
+  // Works out the rules for the next token, given those that any reply may hold.
+  void prepare(std::span<const std::uint32_t> real_tokens);
+  // The rules after `depth` drafts, as plain decoding would have them there. Valid until take().
+  const backend::SampleRequest& choosing(int depth) const { return choices_[depth]; }
+
+  // How many drafts the reply has room for.
+  int draft_room() const;
+  // Refuses a token that could not be chosen here, or after which none could.
+  bool push_draft(Token token);
+  void drop_drafts();
 
   // Reports the samples asked for, in order. It may finish the job.
   void take(const Sample& sample);
+  // Takes the samples for the next token and for the one after each draft, for as long as the
+  // drafts were right. Returns how many it took.
+  int take_verified(std::span<const Sample> samples);
 
   void admitted();
   void finish(Finish reason, std::string error = {});
 
- private:
-  using Clock = std::chrono::steady_clock;
+  // Whatever goes wrong in one request's own code ends that request alone.
+  template <class Work>
+  void guard(const Work& work) {
+    try {
+      if (!finished()) work();
+    } catch (const std::exception& failure) {
+      finish(Finish::failed, failure.what());
+    }
+  }
 
-  std::span<const std::uint32_t> allowed_tokens(std::span<const std::uint32_t> real_tokens);
+ private:
+  using Time = std::chrono::steady_clock::time_point;
+
+  backend::SampleRequest request_after(int index) const;
+  void add_choice();
+  std::span<const std::uint32_t> allowed_tokens();
+  bool is_stop(Token token) const;
   void take_reply_token(const Sample& sample);
-  int reply_length() const { return length() - prompt_length_; }
 
   Request request_;
   std::shared_ptr<Listener> listener_;
   Ticket ticket_;
   std::vector<Token> tokens_;
   int prompt_length_;
+  int length_;
   int next_scored_;  // The first prompt row whose successor has yet to be scored.
-  std::vector<std::uint32_t> allowed_;
-  Clock::time_point submitted_ = Clock::now();
-  std::optional<Clock::time_point> admitted_;
-  std::optional<Clock::time_point> first_token_;
+  std::span<const std::uint32_t> real_tokens_;
+  std::vector<backend::SampleRequest> choices_;    // For each depth.
+  std::vector<std::vector<std::uint32_t>> masks_;  // Likewise.
+  std::vector<DraftCount> draft_counts_;
+  Time submitted_ = Time::clock::now();
+  std::optional<Time> admitted_;
+  std::optional<Time> first_token_;
 };
 
 }  // namespace headrace::engine

@@ -3,31 +3,31 @@
 #include <memory>
 
 #include "backend/backend.h"
+#include "engine/drafting/drafter.h"
+#include "engine/limits.h"
 #include "engine/options.h"
 #include "model/decoder.h"
 
 namespace headrace::engine {
 
-// What steps may use of a loaded model.
-struct Limits {
-  backend::Capacity capacity;
-  int kv_pages = 0;
-  int vocabulary = 0;
-  int token_count = 0;
-};
-
 // A decoder on the backend that the options choose, with its memory planned and its weights loaded.
 class LoadedModel {
  public:
-  LoadedModel(const checkpoint::Architecture& architecture,
-              const checkpoint::DecoderTensors& tensors, const Options& options);
+  // Does without the draft head, and then without drafts, if the model fits only so.
+  static std::unique_ptr<LoadedModel> load(const checkpoint::Architecture& architecture,
+                                           checkpoint::DecoderTensors tensors, Options options);
 
-  backend::Backend& backend() { return *backend_; }
   const model::Decoder& decoder() const { return decoder_; }
   const Limits& limits() const { return limits_; }
   const Description& description() const { return description_; }
 
+  // Those that the options ask for and the model has. Only one set may be in use.
+  Drafters make_drafters() const;
+
  private:
+  LoadedModel(const checkpoint::Architecture& architecture,
+              const checkpoint::DecoderTensors& tensors, const Options& options);
+
   Limits limits_;
   int threads_;
   std::unique_ptr<backend::Backend> backend_;

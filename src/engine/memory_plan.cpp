@@ -19,12 +19,12 @@ MemoryPlan plan_memory(const MemoryNeeds& needs, std::uint64_t available) {
   const std::uint64_t state = footprint.state * needs.sequences;
   const std::uint64_t fixed = footprint.weights + footprint.scratch + state + kReserve;
   if (fixed + footprint.kv_page > available) {
-    fail(
+    throw DoesNotFit(fmt::format(
         "the model needs {} of memory, and {} is available: {} of weights, {} for a step (-ub) and "
         "{} of state for {} parallel requests (-np)",
         format_bytes(fixed + footprint.kv_page), format_bytes(available),
         format_bytes(footprint.weights), format_bytes(footprint.scratch), format_bytes(state),
-        needs.sequences);
+        needs.sequences));
   }
   const std::uint64_t room = (available - fixed) / std::max<std::uint64_t>(footprint.kv_page, 1);
   const std::uint64_t tokens_that_fit = room * backend::kPageTokens;
@@ -37,9 +37,10 @@ MemoryPlan plan_memory(const MemoryNeeds& needs, std::uint64_t available) {
   const std::uint64_t window_pages = backend::pages_for(context);
   if (window_pages > room) {
     if (needs.asked_context > 0) {
-      fail("a window of {} tokens needs {} of KV cache, and {} is available; -c {} would fit",
-           context, format_bytes(window_pages * footprint.kv_page), format_bytes(available - fixed),
-           tokens_that_fit);
+      throw DoesNotFit(fmt::format(
+          "a window of {} tokens needs {} of KV cache, and {} is available; -c {} would fit",
+          context, format_bytes(window_pages * footprint.kv_page), format_bytes(available - fixed),
+          tokens_that_fit));
     }
     context = static_cast<int>(tokens_that_fit);
     log::warn("the window is {} tokens, not the model's {}: no more fits in memory", context,

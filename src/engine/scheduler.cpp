@@ -1,59 +1,72 @@
 #include "engine/scheduler.h"
 
 #include <algorithm>
-#include <exception>
+#include <utility>
 
 #include "base/log.h"
+#include "engine/turns.h"
 
 namespace headrace::engine {
 namespace {
 
 using backend::pages_for;
 
-// Whatever goes wrong in one request's own code ends that request alone.
-template <class Work>
-void for_job(Job& job, const Work& work) {
-  try {
-    if (!job.finished()) work();
-  } catch (const std::exception& failure) {
-    job.finish(Finish::failed, failure.what());
-  }
+// The replies' share of time while prompts are being read, and when one side is all background.
+constexpr double kReplyShare = 3.0 / 8;
+constexpr double kBackgroundShare = 1.0 / 8;
+
+std::vector<std::uint32_t> mask_of_real_tokens(const Limits& limits) {
+  std::vector<std::uint32_t> mask((limits.vocabulary + 31) / 32);
+  for (int token = 0; token < limits.token_count; ++token) mask[token / 32] |= 1U << token % 32;
+  return mask;
+}
+
+bool all_background(const std::vector<Stream*>& streams) {
+  return std::ranges::all_of(streams, [](const Stream* one) { return one->job->background(); });
 }
 
 }  // namespace
 
-Scheduler::Scheduler(backend::Backend& backend, const model::Decoder& decoder, const Limits& limits)
-    : backend_(backend),
-      decoder_(decoder),
-      capacity_(limits.capacity),
-      real_tokens_((limits.vocabulary + 31) / 32) {
-  for (int token = 0; token < limits.token_count; ++token)
-    real_tokens_[token / 32] |= 1U << token % 32;
+Scheduler::Scheduler(const model::Decoder& decoder, const Limits& limits, Drafters drafters,
+                     const Clock& clock)
+    : backend_(decoder.backend()),
+      limits_(limits),
+      clock_(clock),
+      real_tokens_(mask_of_real_tokens(limits)),
+      speculator_(std::move(drafters), limits_, clock),
+      pass_(decoder, limits_, speculator_, real_tokens_),
+      round_(decoder, limits_, speculator_, real_tokens_, clock) {
   // Both are stacks, so memory that has been touched is used again before any that has not.
   for (int page = limits.kv_pages; page-- > 0;) free_pages_.push_back(page);
-  for (int slot = capacity_.sequences; slot-- > 0;) free_states_.push_back(backend::StateId{slot});
+  for (int slot = limits.capacity.sequences; slot-- > 0;) {
+    free_states_.push_back(backend::StateId{slot});
+  }
 }
 
 void Scheduler::step() {
   retire();
   reserve_pages();
   admit();
+  sort_streams();
 
-  build_step();
-  if (!rows_.empty()) {
-    decoder_.launch({sequences_, rows_, samples_});
-    const backend::StepResult result = backend_.finish();
-    for (std::size_t i = 0; Job * job : sample_owners_) {
-      const Sample& sample = result.samples[i++];
-      for_job(*job, [&] { job->take(sample); });
-    }
+  const bool shared = !readers_.empty() && !repliers_.empty();
+  const double share = reply_share();
+  const double start = clock_();
+  if (!repliers_.empty() && (!shared || owed_to_replies_ > 0)) {
+    reply();
+    owed_to_replies_ -= clock_() - start;
+  } else if (!readers_.empty()) {
+    read();
+    owed_to_replies_ += (clock_() - start) * share / (1 - share);
   }
+  if (!shared) owed_to_replies_ = 0;
   retire();
 }
 
 void Scheduler::finish_all(Finish reason, const std::string& error) {
-  for (const Running& running : running_) running.job->finish(reason, error);
-  for (const auto& job : waiting_) job->finish(reason, error);
+  for (const Stream& stream : running_) stream.job->finish(reason, error);
+  for (const auto& job : evicted_) job->finish(reason, error);
+  for (const Waiting& waiting : waiting_) waiting.job->finish(reason, error);
   retire();
 }
 
@@ -62,87 +75,113 @@ void Scheduler::retire() {
     if (job.cancelled()) job.finish(Finish::cancelled);
     return job.finished();
   };
-  for (Running& running : running_) {
-    if (over(*running.job)) release(running);
+  for (const Stream& stream : running_) over(*stream.job);
+  pass_.drop_if_abandoned();
+  running_.remove_if([&](Stream& stream) {
+    if (!stream.job->finished() || pass_.holds(stream)) return false;
+    release(stream);
+    return true;
+  });
+  std::erase_if(evicted_, [&](const auto& job) { return over(*job); });
+  std::erase_if(waiting_, [&](const Waiting& waiting) { return over(*waiting.job); });
+}
+
+// Returns whether it now has pages for that many tokens.
+bool Scheduler::take_pages(Stream& stream, int tokens) {
+  while (std::ssize(stream.pages) < pages_for(tokens) && !free_pages_.empty()) {
+    stream.pages.push_back(free_pages_.back());
+    free_pages_.pop_back();
   }
-  std::erase_if(running_, [](const Running& running) { return running.job->finished(); });
-  std::erase_if(waiting_, [&](const auto& job) { return over(*job); });
+  return std::ssize(stream.pages) >= pages_for(tokens);
 }
 
-void Scheduler::release(Running& running) {
-  free_pages_.insert(free_pages_.end(), running.pages.rbegin(), running.pages.rend());
-  free_states_.push_back(running.state);
+void Scheduler::release(Stream& stream) {
+  free_pages_.insert(free_pages_.end(), stream.pages.rbegin(), stream.pages.rend());
+  free_states_.push_back(stream.state);
 }
 
-// The oldest request always gets its pages, since the window is no larger than the pool.
+// The oldest stream always gets its pages in the end, since the window is no larger than the pool.
 void Scheduler::reserve_pages() {
-  for (std::size_t i = 0; i < running_.size();) {
-    Running& running = running_[i];
-    if (std::ssize(running.pages) >= pages_for(running.job->length())) {
-      ++i;
-    } else if (!free_pages_.empty()) {
-      running.pages.push_back(free_pages_.back());
-      free_pages_.pop_back();
-    } else {
-      Running& newest = running_.back();
-      log::info("the KV cache is full: a request of {} tokens waits, and will be read again",
-                newest.job->length());
-      release(newest);
-      waiting_.push_front(std::move(newest.job));
-      running_.pop_back();
+  for (auto stream = running_.begin(); stream != running_.end();) {
+    Stream& newest = running_.back();
+    // A pass cannot lose a stream, so a reply may have to wait for it to end.
+    if (take_pages(*stream, stream->job->length()) || pass_.holds(newest)) {
+      ++stream;
+      continue;
     }
+    log::info("the KV cache is full: a request of {} tokens waits, and will be read again",
+              newest.job->length());
+    if (&*stream == &newest) ++stream;
+    release(newest);
+    evicted_.push_front(std::move(newest.job));
+    running_.pop_back();
   }
 }
 
 void Scheduler::admit() {
+  for (; !evicted_.empty(); evicted_.pop_front()) {
+    if (!try_to_start(evicted_.front())) return;
+  }
   while (!waiting_.empty() && !free_states_.empty()) {
-    // A page to spare for each reply under way keeps a request from starting only to be put back.
-    const auto needed = pages_for(waiting_.front()->length()) + std::ssize(running_);
-    if (needed > std::ssize(free_pages_)) return;
-
-    running_.push_back({std::move(waiting_.front()), free_states_.back(), {}});
-    waiting_.pop_front();
-    free_states_.pop_back();
-    running_.back().job->admitted();
-    backend_.reset_state(running_.back().state);
-    reserve_pages();
+    const auto next = std::ranges::min_element(waiting_, {}, [](const Waiting& waiting) {
+      return turn_order(kAdmissionPatience, waiting.job->background(), waiting.job->length(),
+                        waiting.passed_over);
+    });
+    if (!try_to_start(next->job)) return;
+    std::for_each(waiting_.begin(), next, [](Waiting& earlier) { ++earlier.passed_over; });
+    waiting_.erase(next);
   }
 }
 
-// Each request may take an even share of the rows that those with less to read have left. So a
-// reply or a short prompt never waits for a long prompt, and a long one still advances.
-void Scheduler::build_step() {
-  sequences_.clear();
-  rows_.clear();
-  samples_.clear();
-  sample_owners_.clear();
-  by_need_.clear();
-  for (Running& running : running_) by_need_.emplace_back(running.unread(), &running);
-  std::ranges::sort(by_need_);
-  for (int sharers = static_cast<int>(by_need_.size()); const auto& [unread, running] : by_need_) {
-    const int left = capacity_.rows - static_cast<int>(rows_.size());
-    add_rows(*running, std::min(unread, (left + sharers - 1) / sharers));
-    --sharers;
-  }
+bool Scheduler::try_to_start(std::unique_ptr<Job>& job) {
+  // A page to spare for each stream under way keeps a request from starting only to be put back.
+  const auto needed = pages_for(job->length()) + std::ssize(running_);
+  if (free_states_.empty() || needed > std::ssize(free_pages_)) return false;
+
+  Stream& stream = running_.emplace_back(Stream{std::move(job), free_states_.back(), {}});
+  free_states_.pop_back();
+  take_pages(stream, stream.job->length());
+  stream.job->admitted();
+  backend_.reset_state(stream.state);
+  speculator_.start(stream);
+  return true;
 }
 
-void Scheduler::add_rows(Running& running, int count) {
-  Job& job = *running.job;
-  const int sequence = static_cast<int>(sequences_.size());
-  sequences_.push_back({running.state, running.pages});
-  for_job(job, [&] {
-    for (const int end = running.computed + count; running.computed < end; ++running.computed) {
-      const int index = running.computed;
-      backend::Row row = backend::text_row(sequence, job.tokens()[index], index, job.role(index));
-      row.wants_logits = job.wants_logits(index);
-      if (row.wants_logits) {
-        if (std::ssize(samples_) == capacity_.logit_rows) return;
-        samples_.push_back(job.sample_request(index, real_tokens_));
-        sample_owners_.push_back(&job);
-      }
-      rows_.push_back(row);
+void Scheduler::sort_streams() {
+  readers_.clear();
+  repliers_.clear();
+  for (Stream& stream : running_) {
+    if (pass_.holds(stream) || !stream.replying()) {
+      readers_.push_back(&stream);
+    } else if (std::ssize(stream.pages) >= pages_for(stream.job->length())) {
+      repliers_.push_back(&stream);
     }
-  });
+  }
+}
+
+double Scheduler::reply_share() const {
+  const bool replies_yield = all_background(repliers_);
+  if (replies_yield == all_background(readers_)) return kReplyShare;
+  return replies_yield ? kBackgroundShare : 1 - kBackgroundShare;
+}
+
+void Scheduler::reply() {
+  // A different stream comes first each time, for when rows or probes are too few for all.
+  const auto first = static_cast<std::ptrdiff_t>(next_replier_++ % repliers_.size());
+  std::rotate(repliers_.begin(), repliers_.begin() + first, repliers_.end());
+  const int streams = std::min(static_cast<int>(repliers_.size()), limits_.capacity.logit_rows);
+  repliers_.resize(streams);
+  // Drafts take only pages that are free.
+  for (Stream* stream : repliers_) {
+    const int drafts = std::min(round_.draft_room(streams), stream->job->draft_room());
+    take_pages(*stream, stream->job->length() + drafts);
+  }
+  round_.run(repliers_);
+}
+
+void Scheduler::read() {
+  if (!pass_.under_way()) pass_.start(readers_);
+  if (pass_.under_way()) pass_.advance();
 }
 
 }  // namespace headrace::engine

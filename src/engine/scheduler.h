@@ -2,65 +2,72 @@
 
 #include <cstdint>
 #include <deque>
+#include <list>
 #include <memory>
 #include <string>
-#include <utility>
 #include <vector>
 
-#include "backend/backend.h"
-#include "engine/job.h"
-#include "engine/loaded_model.h"
+#include "engine/clock.h"
+#include "engine/drafting/speculator.h"
+#include "engine/limits.h"
+#include "engine/prompt_pass.h"
+#include "engine/reply_round.h"
 #include "model/decoder.h"
 
 namespace headrace::engine {
 
-// Decides which rows make up each step. Requests start in order of arrival. When KV pages run out,
-// the newest gives its pages up and is computed again later, which gives the same bits.
+// Admits requests, lends them memory, and shares time between prompts and replies. When KV pages
+// run out, the newest stream gives its pages up and is computed again later, which gives the same
+// bits.
 class Scheduler {
  public:
-  Scheduler(backend::Backend& backend, const model::Decoder& decoder, const Limits& limits);
+  Scheduler(const model::Decoder& decoder, const Limits& limits, Drafters drafters,
+            const Clock& clock = steady_seconds);
+  Scheduler(const Scheduler&) = delete;
+  Scheduler& operator=(const Scheduler&) = delete;
 
-  void add(std::unique_ptr<Job> job) { waiting_.push_back(std::move(job)); }
-  int waiting() const { return static_cast<int>(waiting_.size()); }
-  bool idle() const { return waiting_.empty() && running_.empty(); }
+  void add(std::unique_ptr<Job> job) { waiting_.push_back({std::move(job)}); }
+  bool idle() const { return waiting_.empty() && evicted_.empty() && running_.empty(); }
 
-  // Runs one step and reports its results.
+  // Runs a round of the replies, or a layer of the prompts, and reports its results.
   void step();
 
   void finish_all(Finish reason, const std::string& error = {});
 
  private:
-  struct Running {
+  struct Waiting {
     std::unique_ptr<Job> job;
-    backend::StateId state{};
-    std::vector<int> pages;
-    int computed = 0;  // Tokens whose keys, values and state are held.
-
-    int unread() const { return job->length() - computed; }
+    int passed_over = 0;  // By later requests.
   };
 
   void retire();
-  void admit();
   void reserve_pages();
-  void release(Running& running);
-  void build_step();
-  void add_rows(Running& running, int count);
+  bool take_pages(Stream& stream, int tokens);
+  void release(Stream& stream);
+  void admit();
+  bool try_to_start(std::unique_ptr<Job>& job);
+  void sort_streams();
+  double reply_share() const;
+  void reply();
+  void read();
 
   backend::Backend& backend_;
-  const model::Decoder& decoder_;
-  backend::Capacity capacity_;
+  const Limits limits_;
+  Clock clock_;
   std::vector<std::uint32_t> real_tokens_;
+  Speculator speculator_;
+  PromptPass pass_;
+  ReplyRound round_;
+
   std::vector<int> free_pages_;
   std::vector<backend::StateId> free_states_;
-  std::deque<std::unique_ptr<Job>> waiting_;
-  std::vector<Running> running_;  // Oldest first.
-
-  // The step being built.
-  std::vector<std::pair<int, Running*>> by_need_;
-  std::vector<backend::Sequence> sequences_;
-  std::vector<backend::Row> rows_;
-  std::vector<backend::SampleRequest> samples_;
-  std::vector<Job*> sample_owners_;
+  std::deque<Waiting> waiting_;               // In order of arrival.
+  std::deque<std::unique_ptr<Job>> evicted_;  // Oldest first, and all newer than the running.
+  std::list<Stream> running_;                 // Oldest first.
+  std::vector<Stream*> readers_;
+  std::vector<Stream*> repliers_;
+  double owed_to_replies_ = 0;  // Seconds.
+  std::size_t next_replier_ = 0;
 };
 
 }  // namespace headrace::engine

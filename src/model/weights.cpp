@@ -11,17 +11,12 @@ class Declarer {
   Weights declare(const checkpoint::DecoderTensors& tensors) {
     Weights weights;
     weights.embedding = matrix(tensors.embedding, tensors.head ? 0 : 1);
-    for (const checkpoint::LayerTensors& layer : tensors.layers) {
-      LayerWeights& added = weights.layers.emplace_back();
-      added.mixer_norm = backend_.add_vector(layer.mixer_norm);
-      std::visit([&](const auto& mixer) { added.mixer = part(mixer); }, layer.mixer);
-      added.ffn_norm = backend_.add_vector(layer.ffn_norm);
-      std::visit([&](const auto& ffn) { added.ffn = part(ffn); }, layer.ffn);
-    }
+    for (const auto& layer : tensors.layers) weights.layers.push_back(part(layer));
     weights.final_norm = backend_.add_vector(tensors.final_norm);
     weights.head = tensors.head ? matrix(*tensors.head) : weights.embedding;
-    weights.stored_bytes = stored_bytes_;
     weights.step_bytes = static_cast<std::uint64_t>(step_bytes_);
+    if (tensors.draft_head) weights.draft_head = part(*tensors.draft_head);
+    weights.stored_bytes = stored_bytes_;
     return weights;
   }
 
@@ -83,6 +78,22 @@ class Declarer {
     for (const auto& expert : tensors.experts) mixture.experts.push_back(part(expert, use));
     mixture.experts.push_back(part(tensors.shared));
     return mixture;
+  }
+
+  LayerWeights part(const checkpoint::LayerTensors& tensors) {
+    LayerWeights layer;
+    layer.mixer_norm = backend_.add_vector(tensors.mixer_norm);
+    std::visit([&](const auto& mixer) { layer.mixer = part(mixer); }, tensors.mixer);
+    layer.ffn_norm = backend_.add_vector(tensors.ffn_norm);
+    std::visit([&](const auto& ffn) { layer.ffn = part(ffn); }, tensors.ffn);
+    return layer;
+  }
+
+  DraftHeadWeights part(const checkpoint::DraftHeadTensors& tensors) {
+    return {{backend_.add_vector(tensors.embedding_norm), backend_.add_vector(tensors.hidden_norm),
+             matrix(tensors.join)},
+            part(tensors.layer),
+            backend_.add_vector(tensors.final_norm)};
   }
 
   const checkpoint::Architecture& architecture_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <variant>
 #include <vector>
 
@@ -34,11 +35,18 @@ struct LayerWeights {
   std::variant<backend::Swiglu, MixtureWeights> ffn;
 };
 
+struct DraftHeadWeights {
+  backend::JoinParams join;
+  LayerWeights layer;
+  backend::VectorId final_norm{};
+};
+
 struct Weights {
   backend::MatrixId embedding{};
   std::vector<LayerWeights> layers;
   backend::VectorId final_norm{};
   backend::MatrixId head{};
+  std::optional<DraftHeadWeights> draft_head;
 
   std::uint64_t stored_bytes = 0;  // Of all the matrices, in their files.
   std::uint64_t step_bytes = 0;    // What decoding one token moves: weights as stored, and state.

@@ -72,9 +72,12 @@ Attention::Attention(const Context& context)
 void Attention::run(const Batch& batch, const AttentionParams& params, const Rotary& rotary,
                     const Buffers& buffers) {
   context_.for_rows(static_cast<int>(batch.rows.size()), [&](int index, int thread) {
-    const auto segment = std::ranges::find_if(
-        batch.segments, [&](const Segment& s) { return index < s.first + s.count; });
-    prepare(batch.rows[index], index, segment->sequence, params, rotary, buffers, thread);
+    const Buffer& turns = scratch_[thread].turns;
+    find_turns(rotary, batch.rows[index], turns);
+    for (int head = 0; head < shape_.query_heads; ++head) {
+      norm_and_rotate(query_at(buffers, index, head), params.query_norm, rotary, turns);
+    }
+    cache_row(batch, index, params, rotary, turns, buffers.key[index], buffers.value[index]);
   });
 
   int partials = 0;
@@ -100,24 +103,33 @@ void Attention::run(const Batch& batch, const AttentionParams& params, const Rot
   run_wave(batch, buffers);
 }
 
-void Attention::prepare(const Row& row, int index, const Sequence& sequence,
-                        const AttentionParams& params, const Rotary& rotary, const Buffers& buffers,
-                        int thread) const {
-  const Buffer& turns = scratch_[thread].turns;
-  find_turns(rotary, row, turns);
-  const int size = shape_.head_size;
-  const auto norm_and_rotate = [&](float* head, const float* gain) {
-    if (gain != nullptr) context_.normalise(head, gain, size, head);
-    rotate(rotary, turns, head);
-  };
-  for (int head = 0; head < shape_.query_heads; ++head) {
-    norm_and_rotate(query_at(buffers, index, head), context_.weights[params.query_norm]);
-  }
+void Attention::cache_keys(const Batch& batch, const AttentionParams& params, const Rotary& rotary,
+                           const Buffer& key, const Buffer& value) const {
+  context_.for_rows(static_cast<int>(batch.rows.size()), [&](int index, int thread) {
+    const Buffer& turns = scratch_[thread].turns;
+    find_turns(rotary, batch.rows[index], turns);
+    cache_row(batch, index, params, rotary, turns, key[index], value[index]);
+  });
+}
+
+void Attention::norm_and_rotate(float* head, std::optional<VectorId> norm, const Rotary& rotary,
+                                const Buffer& turns) const {
+  if (norm) context_.normalise(head, context_.weights[*norm], shape_.head_size, head);
+  rotate(rotary, turns, head);
+}
+
+void Attention::cache_row(const Batch& batch, int index, const AttentionParams& params,
+                          const Rotary& rotary, const Buffer& turns, float* keys,
+                          const float* values) const {
+  const Row& row = batch.rows[index];
+  const auto segment = std::ranges::find_if(
+      batch.segments, [&](const Segment& s) { return index < s.first + s.count; });
+  const int page = segment->sequence.pages[page_index_of(row)];
   for (int head = 0; head < shape_.kv_heads; ++head) {
-    float* key = buffers.key[index] + head * size;
-    norm_and_rotate(key, context_.weights[params.key_norm]);
-    cache_.store({sequence.pages[page_index_of(row)], params.kv_layer, head},
-                 row.cache_index % kPageTokens, key, buffers.value[index] + head * size);
+    const int offset = head * shape_.head_size;
+    norm_and_rotate(keys + offset, params.key_norm, rotary, turns);
+    cache_.store({page, params.kv_layer, head}, row.cache_index % kPageTokens, keys + offset,
+                 values + offset);
   }
 }
 

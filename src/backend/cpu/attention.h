@@ -27,6 +27,8 @@ class Attention {
 
   void run(const Batch& batch, const AttentionParams& params, const Rotary& rotary,
            const Buffers& buffers);
+  void cache_keys(const Batch& batch, const AttentionParams& params, const Rotary& rotary,
+                  const Buffer& key, const Buffer& value) const;
 
  private:
   // The queries of neighbouring rows that share a KV head, against one page.
@@ -43,8 +45,11 @@ class Attention {
     float total;  // Of the weights, relative to the top.
   };
 
-  void prepare(const Row& row, int index, const Sequence& sequence, const AttentionParams& params,
-               const Rotary& rotary, const Buffers& buffers, int thread) const;
+  // Each of these two takes the row's turns.
+  void norm_and_rotate(float* head, std::optional<VectorId> norm, const Rotary& rotary,
+                       const Buffer& turns) const;
+  void cache_row(const Batch& batch, int index, const AttentionParams& params, const Rotary& rotary,
+                 const Buffer& turns, float* keys, const float* values) const;
   void run_wave(const Batch& batch, const Buffers& buffers);
   void attend_to_page(const Batch& batch, const Task& task, const Buffers& buffers, int thread);
   void merge(const Batch& batch, const Task& task, const Buffers& buffers);

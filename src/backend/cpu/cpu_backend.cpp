@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cassert>
+#include <memory>
 #include <utility>
 
 #include "backend/cpu/attention.h"
@@ -14,13 +15,14 @@
 #include "backend/cpu/packing.h"
 #include "backend/cpu/products.h"
 #include "backend/cpu/sampler.h"
+#include "backend/cpu/shortlist.h"
 
 namespace headrace::backend::cpu {
 namespace {
 
 int widest_operand(const checkpoint::Architecture& architecture) {
   const checkpoint::AttentionShape& attention = architecture.attention;
-  return std::max({architecture.hidden, attention.query_heads * attention.head_size,
+  return std::max({2 * architecture.hidden, attention.query_heads * attention.head_size,
                    architecture.delta.values()});
 }
 
@@ -39,6 +41,7 @@ class CpuBackend final : public Backend {
         experts_(context_, products_),
         samplers_(threads, Sampler(kernels)),
         normed_(workspace_, capacity.rows, architecture_.hidden),
+        joined_(workspace_, capacity.draft_head ? capacity.rows : 0, 2 * architecture_.hidden),
         blocks_(workspace_, capacity.rows, widest_operand(architecture_)),
         router_logits_(workspace_, capacity.rows, architecture_.experts),
         shared_logits_(workspace_, capacity.rows, 1),
@@ -55,6 +58,10 @@ class CpuBackend final : public Backend {
   BufferId add_buffer(int width) override {
     buffers_.emplace_back(workspace_, context_.capacity.rows, width);
     return static_cast<BufferId>(buffers_.size() - 1);
+  }
+
+  void add_shortlist(MatrixId head, int slots) override {
+    shortlist_ = std::make_unique<Shortlist>(context_, weights_, head, slots);
   }
 
   Footprint footprint() const override {
@@ -81,12 +88,19 @@ class CpuBackend final : public Backend {
   }
   void accept(StateId state, int count) override { delta_net_.state(state).accept(count); }
 
+  void enlist(std::span<const ShortlistEntry> entries) override { shortlist_->enlist(entries); }
+  std::vector<Token> likeliest(int sample, int count) override {
+    return samplers_.front().likeliest(logits(sample), count);
+  }
+
   void begin(const Step& step) override {
     assert(std::ssize(step.rows) <= context_.capacity.rows);
     assert(std::ssize(step.samples) <= context_.capacity.logit_rows);
     step_ = step;
     segments_.clear();
     live_rows_.clear();
+    samples_.clear();
+    hidden_.clear();
     for (int index = 0; const Row& row : step.rows) {
       if (index == 0 || row.sequence != live_rows_.back()->sequence) {
         segments_.push_back({.sequence = step.sequences[row.sequence], .first = index});
@@ -114,6 +128,19 @@ class CpuBackend final : public Backend {
     });
   }
 
+  void join(const JoinParams& params, BufferId x) override {
+    const int width = architecture_.hidden;
+    context_.for_rows(rows(), [&](int row, int /*thread*/) {
+      assert(std::ssize(step_.rows[row].hidden) == width);
+      context_.normalise(buffer(x)[row], weights_[params.embedding_norm], width, joined_[row]);
+      context_.normalise(step_.rows[row].hidden.data(), weights_[params.hidden_norm], width,
+                         joined_[row] + width);
+      quantise(joined_, row);
+    });
+    const Products::Output output{{params.weight, {}}, &buffer(x)};
+    products_.multiply({joined_, blocks_}, rows(), {&output, 1});
+  }
+
   void project(VectorId norm, BufferId x, std::span<const Projection> projections) override {
     outputs_.clear();
     for (const auto& [linear, out] : projections) outputs_.push_back({linear, &buffer(out)});
@@ -131,6 +158,11 @@ class CpuBackend final : public Backend {
               BufferId out) override {
     attention_.run(batch(), params, rotary,
                    {buffer(in.query), buffer(in.key), buffer(in.value), buffer(out)});
+  }
+
+  void cache_keys(const AttentionParams& params, const Rotary& rotary,
+                  const AttentionInputs& in) override {
+    attention_.cache_keys(batch(), params, rotary, buffer(in.key), buffer(in.value));
   }
 
   void delta_rule(const DeltaParams& params, const DeltaInputs& in, BufferId out) override {
@@ -159,33 +191,29 @@ class CpuBackend final : public Backend {
   }
 
   void head(VectorId norm, BufferId x, MatrixId weights) override {
-    hidden_.clear();
-    const int width = architecture_.hidden;
-    for (int row = 0; row < rows(); ++row) {
-      if (!live_rows_[row]->wants_hidden) continue;
-      context_.normalise(buffer(x)[row], weights_[norm], width, normed_[0]);
-      hidden_.insert(hidden_.end(), normed_[0], normed_[0] + width);
-    }
-    keep_rows(buffer(x), [](const Row& row) { return row.wants_logits; });
-    assert(rows() == std::ssize(step_.samples));
+    const Operand in = final_norm(norm, x);
     const Products::Output output{{weights, {}}, &logits_};
-    products_.multiply(normalise(norm, x), rows(), {&output, 1});
+    products_.multiply(in, rows(), {&output, 1});
+  }
+
+  void shortlist_head(VectorId norm, BufferId x) override {
+    const Operand in = final_norm(norm, x);
+    shortlist_->logits(products_, in, rows(), logits_);
   }
 
   void sample() override {
     samples_.resize(step_.samples.size());
     pool_.run(rows(), [&](int row, int thread) {
-      const std::span<const float> logits(logits_[row], architecture_.vocabulary);
-      samples_[row] = samplers_[thread].sample(logits, step_.samples[row]);
+      samples_[row] = samplers_[thread].sample(logits(row), step_.samples[row]);
     });
   }
 
-  StepResult finish() override {
-    delta_net_.end_step(batch());
-    return {samples_, hidden_};
-  }
+  StepResult finish() override { return {samples_, hidden_}; }
 
  private:
+  std::span<const float> logits(int row) const {
+    return {logits_[row], static_cast<std::size_t>(architecture_.vocabulary)};
+  }
   const Buffer& buffer(BufferId id) const { return buffers_[static_cast<std::size_t>(id)]; }
   int rows() const { return static_cast<int>(live_rows_.size()); }
   Batch batch() const { return {step_.rows, segments_}; }
@@ -200,6 +228,19 @@ class CpuBackend final : public Backend {
       quantise(normed_, row);
     });
     return {normed_, blocks_};
+  }
+
+  // Sets the hidden states aside, and keeps only the rows that want logits.
+  Operand final_norm(VectorId norm, BufferId x) {
+    const int width = architecture_.hidden;
+    for (int row = 0; row < rows(); ++row) {
+      if (!live_rows_[row]->wants_hidden) continue;
+      context_.normalise(buffer(x)[row], weights_[norm], width, normed_[0]);
+      hidden_.insert(hidden_.end(), normed_[0], normed_[0] + width);
+    }
+    keep_rows(buffer(x), [](const Row& row) { return row.wants_logits; });
+    assert(rows() == std::ssize(step_.samples));
+    return normalise(norm, x);
   }
 
   template <class Keep>
@@ -223,9 +264,11 @@ class CpuBackend final : public Backend {
   DeltaNet delta_net_;
   Experts experts_;
   std::vector<Sampler> samplers_;
+  std::unique_ptr<Shortlist> shortlist_;
 
   std::vector<Buffer> buffers_;
   Buffer normed_;
+  Buffer joined_;
   BlockBuffer blocks_;
   Buffer router_logits_;
   Buffer shared_logits_;

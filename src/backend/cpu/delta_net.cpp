@@ -77,11 +77,6 @@ void DeltaNet::run(const Batch& batch, const DeltaParams& params, const Buffers&
                     [&](int run, int /*thread*/) { remember(runs_[run], params.state_layer); });
 }
 
-void DeltaNet::end_step(const Batch& batch) {
-  for (const Segment& segment : batch.segments)
-    state(segment.sequence.state).logged(segment.tentative);
-}
-
 void DeltaNet::gather(const Batch& batch, int layer, const Buffers& buffers) {
   runs_.clear();
   inputs_.clear();
@@ -92,12 +87,13 @@ void DeltaNet::gather(const Batch& batch, int layer, const Buffers& buffers) {
     history_.push_back(qkv);
   };
   for (const Segment& segment : batch.segments) {
-    const RecurrentState& memory = state(segment.sequence.state);
-    const int count = memory.pending() + segment.count;
-    runs_.push_back({&memory, static_cast<int>(inputs_.size()), memory.pending(),
-                     count - segment.tentative, count, segment.first});
+    RecurrentState& memory = state(segment.sequence.state);
+    const int pending = memory.pending(layer);
+    const int count = pending + segment.count;
+    runs_.push_back({&memory, static_cast<int>(inputs_.size()), pending, count - segment.tentative,
+                     count, segment.first});
     for (int i = 0; i < earlier; ++i) history_.push_back(memory.window(layer, i));
-    for (int i = 0; i < memory.pending(); ++i) {
+    for (int i = 0; i < pending; ++i) {
       const float* gates = memory.log(layer, i) + shape_.channels();
       add(memory.log(layer, i), gates, gates + shape_.value_heads);
     }
@@ -183,6 +179,7 @@ void DeltaNet::remember(const Run& run, int layer) const {
     log = std::copy_n(input.a, shape_.value_heads, log);
     std::copy_n(input.b, shape_.value_heads, log);
   }
+  run.state->absorbed(layer);
 }
 
 }  // namespace headrace::backend::cpu

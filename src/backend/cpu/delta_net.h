@@ -25,12 +25,11 @@ class DeltaNet {
   const RecurrentState& state(StateId id) const { return states_[static_cast<std::size_t>(id)]; }
 
   void run(const Batch& batch, const DeltaParams& params, const Buffers& buffers);
-  void end_step(const Batch& batch);
 
  private:
   // A sequence's tokens in the recurrence: its pending rows, then its rows in the step.
   struct Run {
-    const RecurrentState* state;
+    RecurrentState* state;
     int first;
     int pending;
     int lasting;  // Those that change the state: all but the tentative ones.

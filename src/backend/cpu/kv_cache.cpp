@@ -9,7 +9,7 @@ using Half = std::uint16_t;
 
 KvCache::KvCache(const Context& context)
     : kernels_(context.kernels),
-      layers_(context.layers(checkpoint::Mixer::attention)),
+      layers_(context.layers(checkpoint::Mixer::attention) + (context.capacity.draft_head ? 1 : 0)),
       heads_(context.architecture.attention.kv_heads),
       head_size_(context.architecture.attention.head_size),
       half_bytes_(sizeof(Half) * kPageTokens * round_up(head_size_, kLanes)) {}

@@ -215,4 +215,29 @@ void unpack_row(const Panels& panels, int row, float* out) {
   }
 }
 
+void copy_row(const Panels& from, int from_row, std::byte* to, int to_row) {
+  const Encoding& encoding = from.encoding;
+  const std::byte* in = from.data + from_row / kLanes * from.panel_bytes;
+  std::byte* out = to + to_row / kLanes * from.panel_bytes;
+  // Copies the row's lane of the next `bytes`, whose values are each as wide as a `Value`.
+  const auto copy = [&]<class Value>(Value, std::size_t bytes) {
+    for (std::size_t at = 0; at < bytes; at += kLanes * sizeof(Value)) {
+      std::memcpy(out + at + to_row % kLanes * sizeof(Value),
+                  in + at + from_row % kLanes * sizeof(Value), sizeof(Value));
+    }
+    in += bytes;
+    out += bytes;
+  };
+  const auto copy_floats = [&](bool halves, std::size_t bytes) {
+    halves ? copy(std::uint16_t{}, bytes) : copy(std::uint32_t{}, bytes);
+  };
+  if (encoding.plain()) return copy_floats(encoding.scalar == Scalar::f16, from.panel_bytes);
+  const SpanLayout layout = span_layout(encoding);
+  for (int column = 0; column < from.columns; column += encoding.span) {
+    copy_floats(encoding.scalar != Scalar::f32, layout.scale_steps);
+    copy(std::uint8_t{}, layout.words - layout.scale_steps);
+    copy(std::uint32_t{}, layout.bytes - layout.words);
+  }
+}
+
 }  // namespace headrace::backend::cpu

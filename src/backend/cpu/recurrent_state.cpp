@@ -1,7 +1,6 @@
 #include "backend/cpu/recurrent_state.h"
 
 #include <algorithm>
-#include <cassert>
 
 #include "base/error.h"
 
@@ -14,25 +13,16 @@ RecurrentState::RecurrentState(const Context& context)
       layer_floats_(shape_.value_heads * matrix_floats_ +
                     round_up((shape_.conv_width - 1) * shape_.channels(), kLanes)),
       log_floats_(shape_.channels() + 2 * shape_.value_heads),
-      memory_(bytes_with(context.capacity.tentative_rows)) {}
-
-void RecurrentState::accept(int rows) {
-  assert(rows >= 0 && rows <= logged_);
-  pending_ = layers_ == 0 ? 0 : rows;
-}
-
-void RecurrentState::logged(int rows) {
-  logged_ = rows;
-  pending_ = 0;
-}
+      memory_(bytes_with(context.capacity.tentative_rows)),
+      pending_(layers_) {}
 
 void RecurrentState::reset() {
   std::fill_n(memory_.data(), bytes_with(0), std::byte{0});
-  logged(0);
+  accept(0);
 }
 
 std::vector<std::byte> RecurrentState::save() const {
-  return {memory_.data(), memory_.data() + bytes_with(pending_)};
+  return {memory_.data(), memory_.data() + bytes_with(layers_ == 0 ? 0 : pending(0))};
 }
 
 void RecurrentState::restore(std::span<const std::byte> saved) {
@@ -42,7 +32,6 @@ void RecurrentState::restore(std::span<const std::byte> saved) {
     fail("a saved state of {} bytes does not fit this model", saved.size());
   }
   std::ranges::copy(saved, memory_.data());
-  logged(rows);
   accept(rows);
 }
 

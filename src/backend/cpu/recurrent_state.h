@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <span>
 #include <vector>
@@ -29,11 +30,10 @@ class RecurrentState {
     return memory_.data<float>() + layers_ * layer_floats_ + (row * layers_ + layer) * log_floats_;
   }
 
-  // Logged rows that the state has yet to absorb.
-  int pending() const { return pending_; }
-  void accept(int rows);
-  // Ends a step that absorbed the pending rows and logged `rows` new ones.
-  void logged(int rows);
+  // Logged rows that a layer has yet to absorb.
+  int pending(int layer) const { return pending_[layer]; }
+  void absorbed(int layer) { pending_[layer] = 0; }
+  void accept(int rows) { std::ranges::fill(pending_, rows); }
 
   void reset();
   std::vector<std::byte> save() const;
@@ -51,8 +51,7 @@ class RecurrentState {
   std::size_t layer_floats_;
   std::size_t log_floats_;
   Pages memory_;
-  int logged_ = 0;
-  int pending_ = 0;
+  std::vector<int> pending_;
 };
 
 }  // namespace headrace::backend::cpu

@@ -54,6 +54,13 @@ Sample Sampler::sample(std::span<const float> logits, const SampleRequest& reque
   return sample;
 }
 
+std::vector<Token> Sampler::likeliest(std::span<const float> logits, int count) {
+  select_highest(logits, count);
+  std::vector<Token> tokens(candidates_.size());
+  std::ranges::transform(candidates_, tokens.begin(), &Candidate::token);
+  return tokens;
+}
+
 void Sampler::score(std::span<const float> logits, int top_count, Sample& sample) {
   const int size = static_cast<int>(logits.size());
   const float top = kernels_.maximum(logits.data(), size);

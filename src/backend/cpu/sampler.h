@@ -22,6 +22,7 @@ class Sampler {
   }
 
   Sample sample(std::span<const float> logits, const SampleRequest& request);
+  std::vector<Token> likeliest(std::span<const float> logits, int count);
 
  private:
   struct Candidate {

@@ -44,6 +44,19 @@ MatrixId WeightStore::add(const quant::EncodedMatrix& source) {
   return static_cast<MatrixId>(matrices_.size() - 1);
 }
 
+MatrixId WeightStore::add_blank(MatrixId like, int rows) {
+  quant::EncodedMatrix blank = sources_[static_cast<std::size_t>(like)];
+  blank.rows = rows;
+  const MatrixId id = add(blank);
+  sources_.back().rows = 0;  // There is nothing to read.
+  return id;
+}
+
+void WeightStore::copy_row(MatrixId from, int from_row, MatrixId to, int to_row) {
+  std::byte* const start = memory_.data() + ((*this)[to].panels.data - memory_.data());
+  cpu::copy_row((*this)[from].panels, from_row, start, to_row);
+}
+
 VectorId WeightStore::add(std::span<const float> values) {
   vectors_.emplace_back(values.begin(), values.end());
   return static_cast<VectorId>(vectors_.size() - 1);
@@ -70,7 +83,7 @@ void WeightStore::load(ThreadPool& pool, const Backend::Progress& progress) {
     const Matrix& matrix = matrices_[index];
     const std::size_t panel_bytes = matrix.panels.panel_bytes;
     const int rows = kLanes * std::max(1, static_cast<int>(kPieceBytes / panel_bytes));
-    for (int first = 0; first < matrix.rows; first += rows) {
+    for (int first = 0; first < sources_[index].rows; first += rows) {
       pieces.push_back({index, first, std::min(rows, matrix.rows - first),
                         starts[index] + first / kLanes * panel_bytes});
     }

@@ -29,11 +29,15 @@ class WeightStore {
 
   MatrixId add(const quant::EncodedMatrix& source);
   VectorId add(std::span<const float> values);
+  // A matrix of `rows` rows that starts as zeros, and takes copies of rows of `like`.
+  MatrixId add_blank(MatrixId like, int rows);
   std::uint64_t bytes() const { return bytes_; }
 
   std::span<const std::byte> memory() const { return {memory_.data(), memory_.size()}; }
 
   void load(ThreadPool& pool, const Backend::Progress& progress);
+
+  void copy_row(MatrixId from, int from_row, MatrixId to, int to_row);
 
   const Matrix& operator[](MatrixId id) const { return matrices_[static_cast<std::size_t>(id)]; }
   const float* operator[](VectorId id) const {

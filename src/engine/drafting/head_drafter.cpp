@@ -1,0 +1,145 @@
+#include "engine/drafting/head_drafter.h"
+
+#include <algorithm>
+#include <cassert>
+#include <cmath>
+#include <utility>
+
+namespace headrace::engine {
+namespace {
+
+constexpr int kBacklogRows = 32;
+// In a draft's own step, each row pays for attention that only the last one needs.
+constexpr int kRidingRows = 6;
+// All that a resting head remembers: enough to show whether it has become useful.
+constexpr int kRestingRows = 6;
+// When the model chooses a token that is not listed, its other candidates are likely to be of the
+// same language or trade.
+constexpr int kTokensPerMiss = 256;
+
+}  // namespace
+
+HeadDrafter::HeadDrafter(const model::Decoder& decoder, const Limits& limits)
+    : decoder_(decoder),
+      width_(limits.hidden),
+      step_rows_(limits.capacity.rows),
+      shortlist_(limits.shortlist, limits.token_count, limits.vocabulary),
+      contexts_(limits.capacity.sequences) {
+  decoder_.backend().enlist(shortlist_.changes());
+}
+
+void HeadDrafter::start(const Stream& stream) { contexts_[stream.slot()] = {}; }
+
+bool HeadDrafter::wants_hidden(const Stream& stream, int index) const {
+  return !resting_ || index + kRestingRows >= stream.job->length();
+}
+
+void HeadDrafter::observe(std::span<const Progress> progress) {
+  // A step of the head's own would overwrite the logits and the hidden states.
+  for (const Progress& one : progress) {
+    if (!resting_) learn_tokens(one);
+    add_to_backlog(one);
+  }
+  for (const Progress& one : progress) {
+    Context& context = contexts_[one.stream->slot()];
+    const int rows = backlog_rows(context);
+    if (rows < kBacklogRows) continue;
+    if (resting_) {
+      shorten_backlog(context, rows - kRestingRows);
+      context.origin = context.next;
+    } else {
+      catch_up(*one.stream);
+    }
+    if (rows > 2 * kBacklogRows) context.backlog.shrink_to_fit();
+  }
+}
+
+void HeadDrafter::learn_tokens(const Progress& progress) {
+  const Stream& stream = *progress.stream;
+  const std::span<const Token> tokens = stream.job->tokens().first(stream.computed + 1);
+  if (progress.sample && std::exchange(contexts_[stream.slot()].drafted, false) &&
+      !shortlist_.holds(tokens.back())) {
+    shortlist_.add(decoder_.backend().likeliest(*progress.sample, kTokensPerMiss));
+  }
+  shortlist_.add(tokens.last(progress.hidden.size() / width_));
+}
+
+void HeadDrafter::add_to_backlog(const Progress& progress) {
+  Context& context = contexts_[progress.stream->slot()];
+  const int first = progress.stream->computed - static_cast<int>(progress.hidden.size()) / width_;
+  if (first != context.next + backlog_rows(context)) {
+    context.origin = context.next = first;
+    context.backlog.clear();
+  }
+  context.backlog.insert(context.backlog.end(), progress.hidden.begin(), progress.hidden.end());
+}
+
+void HeadDrafter::shorten_backlog(Context& context, int rows) const {
+  context.backlog.erase(context.backlog.begin(), context.backlog.begin() + rows * width_);
+  context.next += rows;
+}
+
+// Leaves only the last row, which the next draft will come from.
+void HeadDrafter::catch_up(const Stream& stream) {
+  Context& context = contexts_[stream.slot()];
+  while (backlog_rows(context) > 1) {
+    const int rows = std::min(backlog_rows(context) - 1, step_rows_);
+    lists_.clear();
+    add_rows(stream, context.next, std::span(context.backlog).first(rows * width_));
+    decoder_.launch_draft(lists_.step());
+    decoder_.backend().finish();
+    shorten_backlog(context, rows);
+  }
+}
+
+void HeadDrafter::add_rows(const Stream& stream, int first, std::span<const float> hidden) {
+  const int origin = contexts_[stream.slot()].origin;
+  lists_.sequences.push_back(
+      {stream.state, std::span(stream.pages).subspan(origin / backend::kPageTokens)});
+  for (int index = first; !hidden.empty(); ++index, hidden = hidden.subspan(width_)) {
+    backend::Row& row =
+        lists_.add_row(stream.job->tokens()[index + 1], index, stream.job->role(index + 1));
+    row.hidden = hidden.first(width_);
+    row.cache_index -= origin;
+  }
+}
+
+void HeadDrafter::extend(std::span<const Stream* const> streams,
+                         std::span<std::optional<Draft>> drafts) {
+  const int share = std::min(kRidingRows, step_rows_ / static_cast<int>(streams.size()));
+  for (const Stream* stream : streams) {
+    if (backlog_rows(contexts_[stream->slot()]) > share) catch_up(*stream);
+  }
+
+  lists_.clear();
+  for (const Stream* stream : streams) {
+    const Job& job = *stream->job;
+    const Context& context = contexts_[stream->slot()];
+    if (job.drafts() == 0) {
+      assert(!context.backlog.empty() && context.next + backlog_rows(context) == stream->computed);
+      add_rows(*stream, context.next, context.backlog);
+    } else {
+      add_rows(*stream, stream->computed + job.drafts() - 1, context.chain);
+    }
+    lists_.rows.back().wants_logits = lists_.rows.back().wants_hidden = true;
+    lists_.samples.push_back(job.choosing(job.drafts()));
+    lists_.samples.back().top_logprobs = 0;
+  }
+  decoder_.backend().enlist(shortlist_.changes());
+  decoder_.launch_draft(lists_.step());
+  const backend::StepResult result = decoder_.backend().finish();
+
+  for (std::size_t i = 0; i < streams.size(); ++i) {
+    Context& context = contexts_[streams[i]->slot()];
+    shorten_backlog(context, backlog_rows(context));
+    const std::span<const float> hidden = result.hidden.subspan(i * width_, width_);
+    context.chain.assign(hidden.begin(), hidden.end());
+    context.drafted = true;
+    // Logits that are not finite make a worthless guess, so a damaged head comes to rest.
+    const Sample& sample = result.samples[i];
+    const float confidence = lists_.samples[i].forced ? 1 : std::exp(sample.chosen.logprob);
+    drafts[i] = {sample.chosen.token, sample.finite ? confidence : 0};
+  }
+}
+
+}  // namespace headrace::engine

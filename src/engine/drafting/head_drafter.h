@@ -1,0 +1,55 @@
+#pragma once
+
+#include <vector>
+
+#include "engine/drafting/drafter.h"
+#include "engine/drafting/shortlist.h"
+#include "engine/limits.h"
+#include "model/decoder.h"
+
+namespace headrace::engine {
+
+// Drafts with the model's own head, under the rules and the noise that the model will sample with.
+//
+// The head has a row, and a key and value, for each of the model's. Those rows wait in a backlog
+// until a draft needs them or there are enough to share a step. A chain of drafts adds rows from
+// the head's own hidden states, which the model's later overwrite.
+class HeadDrafter final : public Drafter {
+ public:
+  HeadDrafter(const model::Decoder& decoder, const Limits& limits);
+
+  void start(const Stream& stream) override;
+  bool wants_hidden(const Stream& stream, int index) const override;
+  void observe(std::span<const Progress> progress) override;
+  void extend(std::span<const Stream* const> streams,
+              std::span<std::optional<Draft>> drafts) override;
+  void rest(bool resting) override { resting_ = resting; }
+
+ private:
+  struct Context {
+    int origin = 0;              // The head attends to no row before this one.
+    int next = 0;                // The backlog's first row.
+    std::vector<float> backlog;  // The model's hidden states.
+    std::vector<float> chain;    // The head's, from the last draft.
+    bool drafted = true;         // Since the last step.
+  };
+
+  int backlog_rows(const Context& context) const {
+    return static_cast<int>(context.backlog.size()) / width_;
+  }
+  void learn_tokens(const Progress& progress);
+  void add_to_backlog(const Progress& progress);
+  void shorten_backlog(Context& context, int rows) const;
+  void catch_up(const Stream& stream);
+  void add_rows(const Stream& stream, int first, std::span<const float> hidden);
+
+  const model::Decoder& decoder_;
+  int width_;
+  int step_rows_;
+  Shortlist shortlist_;
+  std::vector<Context> contexts_;  // For each slot.
+  bool resting_ = false;
+  StepLists lists_;
+};
+
+}  // namespace headrace::engine

@@ -1,0 +1,208 @@
+#include "engine/drafting/speculator.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace headrace::engine {
+namespace {
+
+// The share of time for finding out whether a drafter has improved. Such a draft seldom needs a
+// row: the next token shows whether it was right.
+constexpr double kProbeShare = 0.01;
+constexpr double kHopelessProbeShare = 0.003;
+
+// In steps of one row.
+constexpr double kFirstEffort = 0.05;
+constexpr double kLargestAllowance = 0.5;
+
+void blend(double& mean, double value) { mean += (value - mean) / 6; }
+
+}  // namespace
+
+Speculator::Speculator(Drafters drafters, const Limits& limits, Clock clock)
+    : least_(limits.drafts.least), clock_(std::move(clock)) {
+  const int sequences = limits.capacity.sequences;
+  for (auto& drafter : drafters) {
+    sources_.push_back({std::move(drafter), Odds(sequences), kFirstEffort, kLargestAllowance,
+                        std::vector<Chain>(sequences)});
+  }
+}
+
+void Speculator::start(const Stream& stream) {
+  if (stream.job->draft_room() == 0) return;
+  for (Source& source : sources_) {
+    source.drafter->start(stream);
+    source.odds.start(stream.slot());
+  }
+}
+
+bool Speculator::wants_hidden(const Stream& stream, int index) const {
+  return stream.job->draft_room() > 0 && std::ranges::any_of(sources_, [&](const Source& source) {
+           return source.drafter->wants_hidden(stream, index);
+         });
+}
+
+void Speculator::observe(std::span<const Progress> progress) {
+  observed_.clear();
+  for (const Progress& one : progress) {
+    if (one.stream->job->draft_room() > 0) observed_.push_back(one);
+  }
+  for (const Source& source : sources_) source.drafter->observe(observed_);
+}
+
+void Speculator::propose(std::span<const Ask> asks) {
+  members_.clear();
+  for (const Ask& ask : asks) members_.push_back({ask, ask.stream->job->length()});
+  const int streams = static_cast<int>(asks.size());
+  const double plain_time = costs_(streams);
+  price_ = std::max(1.0, yield_ / duration_) * streams / plain_time;
+  drafting_time_ = 0;
+
+  for (Source& source : sources_) {
+    const double share = source.odds.hopeless() ? kHopelessProbeShare : kProbeShare;
+    source.allowance =
+        std::min(source.allowance + share * plain_time, kLargestAllowance + source.effort);
+    grow_chains(source);
+    for (int i = 0; i < streams; ++i) {
+      if (beats(source.chains[i], members_[i].best)) members_[i].best = &source.chains[i];
+    }
+  }
+  for (const Member& member : members_) keep_best(member);
+}
+
+// All the streams' chains grow together, so that a drafter with weights reads them once a depth.
+void Speculator::grow_chains(Source& source) {
+  growing_.clear();
+  for (int member = 0; member < std::ssize(members_); ++member) {
+    Chain& chain = source.chains[member];
+    chain.drafts.clear();
+    chain = {.drafts = std::move(chain.drafts)};
+    if (members_[member].ask.room > 0) growing_.push_back(member);
+  }
+  while (!growing_.empty()) {
+    const int sharers = static_cast<int>(growing_.size());
+    std::erase_if(growing_, [&](int member) { return !should_extend(source, member, sharers); });
+    if (!growing_.empty()) extend(source);
+  }
+}
+
+bool Speculator::should_extend(Source& source, int member, int sharers) const {
+  const auto& [ask, length, best] = members_[member];
+  const Chain& chain = source.chains[member];
+  if (chain.worthy >= ask.room || ask.stream->job->finished()) return false;
+  if (chain.worthy < least_) return true;
+
+  const double time = source.effort * costs_(sharers) / sharers;
+  double expected = chain.surplus;
+  double chance = chain.chance;
+  const double needed = std::max(chain.surplus, best != nullptr ? best->surplus : 0);
+  for (int depth = chain.worthy; depth < ask.room; ++depth) {
+    chance *= source.odds.at_depth(ask.stream->slot(), depth);
+    const double surplus = chance - row_price(depth) - time * price_;
+    if (surplus <= 0) break;
+    if ((expected += surplus) > needed) return true;
+  }
+  // A probe may have to pay for the whole call.
+  if (source.allowance < source.effort) return false;
+  source.allowance -= source.effort;
+  return true;
+}
+
+void Speculator::extend(Source& source) {
+  growing_streams_.clear();
+  for (const int member : growing_) {
+    const Stream* stream = members_[member].ask.stream;
+    if (source.chains[member].drafts.empty()) {
+      stream->job->guard([&] { stream->job->drop_drafts(); });
+    }
+    growing_streams_.push_back(stream);
+  }
+  drafts_.assign(growing_.size(), std::nullopt);
+  const double start = clock_();
+  source.drafter->extend(growing_streams_, drafts_);
+  if (costs_.seconds_per_step() > 0) {
+    const double time = (clock_() - start) / costs_.seconds_per_step();
+    // One slow call must not price a drafter out for long.
+    constexpr double kSlack = 1e-4;
+    const double effort =
+        std::min(time / costs_(static_cast<int>(growing_.size())), 3 * source.effort + kSlack);
+    blend(source.effort, effort);
+    drafting_time_ += effort * costs_(static_cast<int>(growing_.size()));
+  }
+
+  std::size_t kept = 0;
+  for (std::size_t i = 0; i < growing_.size(); ++i) {
+    if (drafts_[i] && consider(source, growing_[i], *drafts_[i])) growing_[kept++] = growing_[i];
+  }
+  growing_.resize(kept);
+}
+
+// Returns whether the draft gets a row.
+bool Speculator::consider(Source& source, int member, const Draft& draft) {
+  const Stream& stream = *members_[member].ask.stream;
+  Chain& chain = source.chains[member];
+  chain.drafts.push_back(draft);
+  const double chance = chain.chance * source.odds.with_confidence(stream.slot(), draft.confidence);
+  const double surplus = chance - row_price(chain.worthy);
+  bool pushed = false;
+  if (surplus > 0 || chain.worthy < least_) {
+    stream.job->guard([&] { pushed = stream.job->push_draft(draft.token); });
+  }
+  if (!pushed) return false;
+  ++chain.worthy;
+  chain.chance = chance;
+  chain.surplus += surplus;
+  return true;
+}
+
+bool Speculator::beats(const Chain& chain, const Chain* rival) const {
+  const auto merit = [&](const Chain& one) {
+    return std::pair(std::min(one.worthy, least_), one.surplus);
+  };
+  return chain.worthy > 0 && (rival == nullptr || merit(chain) > merit(*rival));
+}
+
+// The job holds the drafts of the last drafter that tried.
+void Speculator::keep_best(const Member& member) const {
+  if (member.best == nullptr) return;
+  Job& job = *member.ask.stream->job;
+  const auto drafts = std::span(member.best->drafts).first(member.best->worthy);
+  if (std::ranges::equal(job.tokens().last(job.drafts()), drafts, {}, {}, &Draft::token)) return;
+  job.guard([&] {
+    job.drop_drafts();
+    for (const Draft& draft : drafts) job.push_draft(draft.token);
+  });
+}
+
+// In tokens, supposing that the other streams go as deep.
+double Speculator::row_price(int depth) const {
+  const int rows = static_cast<int>(members_.size()) * (depth + 1);
+  return (costs_(rows + 1) - costs_(rows)) * price_;
+}
+
+void Speculator::judge(int rows, double seconds) {
+  const int streams = static_cast<int>(members_.size());
+  int tokens = 0;
+  for (int i = 0; i < streams; ++i) {
+    const Stream& stream = *members_[i].ask.stream;
+    const auto chosen =
+        stream.job->tokens().first(stream.job->length()).subspan(members_[i].length);
+    tokens += static_cast<int>(chosen.size());
+    // Every drafter learns from the tokens, whether or not its drafts had rows.
+    for (Source& source : sources_) {
+      const std::vector<Draft>& drafts = source.chains[i].drafts;
+      bool right = true;
+      for (int depth = 0; right && depth < std::min(std::ssize(drafts), std::ssize(chosen));
+           ++depth) {
+        right = drafts[depth].token == chosen[depth];
+        source.odds.record(stream.slot(), depth, drafts[depth].confidence, right);
+      }
+    }
+  }
+  for (const Source& source : sources_) source.drafter->rest(source.odds.hopeless());
+  costs_.record(streams, rows, seconds);
+  blend(yield_, static_cast<double>(tokens) / streams);
+  blend(duration_, (costs_(rows) + drafting_time_) / costs_(streams));
+}
+
+}  // namespace headrace::engine

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "backend/backend.h"
+#include "engine/options.h"
+
+namespace headrace::engine {
+
+// What steps may use of a loaded model.
+struct Limits {
+  backend::Capacity capacity;
+  int kv_pages = 0;
+  int hidden = 0;
+  int vocabulary = 0;
+  int token_count = 0;
+  int shortlist = 0;  // Tokens that the draft head chooses among.
+  DraftOptions drafts;
+};
+
+}  // namespace headrace::engine

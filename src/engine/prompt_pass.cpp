@@ -1,0 +1,85 @@
+#include "engine/prompt_pass.h"
+
+#include <algorithm>
+
+#include "engine/turns.h"
+
+namespace headrace::engine {
+
+PromptPass::PromptPass(const model::Decoder& decoder, const Limits& limits, Speculator& speculator,
+                       std::span<const std::uint32_t> real_tokens)
+    : decoder_(decoder), limits_(limits), speculator_(speculator), real_tokens_(real_tokens) {}
+
+bool PromptPass::holds(const Stream& stream) const {
+  return std::ranges::count(parts_, &stream, &Part::stream) > 0;
+}
+
+void PromptPass::start(std::span<Stream*> readers) {
+  std::ranges::stable_sort(readers, {}, [](const Stream* stream) {
+    return turn_order(kReadingPatience, stream->job->background(), stream->unread(),
+                      stream->passed_over);
+  });
+  lists_.clear();
+  layer_ = 0;
+  for (Stream* stream : readers) {
+    const int room = limits_.capacity.rows - static_cast<int>(lists_.rows.size());
+    // Filling the chunk with a piece of a long prompt would only delay the short ones in it.
+    if (parts_.empty() || stream->unread() <= room) add(*stream, std::min(stream->unread(), room));
+    stream->passed_over = holds(*stream) ? 0 : stream->passed_over + 1;
+  }
+}
+
+void PromptPass::add(Stream& stream, int rows) {
+  Job& job = *stream.job;
+  if (rows == stream.unread()) job.guard([&] { job.prepare(real_tokens_); });
+  if (job.finished()) return;
+
+  lists_.sequences.push_back({stream.state, stream.pages});
+  Part part{&stream};
+  for (int index = stream.computed; part.rows < rows; ++index, ++part.rows) {
+    const bool last = index + 1 == job.length();
+    const bool wants_logits = last || job.scores(index);
+    if (wants_logits) {
+      if (std::ssize(lists_.samples) == limits_.capacity.logit_rows) break;
+      lists_.samples.push_back(last ? job.choosing(0) : job.scoring(index));
+      ++part.samples;
+    }
+    backend::Row& row = lists_.add_row(job.tokens()[index], index, job.role(index));
+    row.wants_logits = wants_logits;
+    row.wants_hidden = speculator_.wants_hidden(stream, index);
+    part.hidden_rows += row.wants_hidden ? 1 : 0;
+  }
+  if (part.rows > 0) parts_.push_back(part);
+}
+
+void PromptPass::advance() {
+  decoder_.launch_layer(lists_.step(), layer_);
+  const backend::StepResult result = decoder_.backend().finish();
+  if (++layer_ == decoder_.layers()) report(result);
+}
+
+void PromptPass::report(const backend::StepResult& result) {
+  progress_.clear();
+  int sample = 0;
+  std::span<const float> hidden = result.hidden;
+  for (const Part& part : parts_) {
+    Stream& stream = *part.stream;
+    stream.computed += part.rows;
+    const bool chooses = stream.unread() == 0;
+    for (const int end = sample + part.samples; sample < end; ++sample) {
+      stream.job->guard([&] { stream.job->take(result.samples[sample]); });
+    }
+    progress_.push_back({&stream, hidden.first(part.hidden_rows * limits_.hidden),
+                         chooses ? std::optional(sample - 1) : std::nullopt});
+    hidden = hidden.subspan(progress_.back().hidden.size());
+  }
+  parts_.clear();
+  speculator_.observe(progress_);
+}
+
+void PromptPass::drop_if_abandoned() {
+  const auto finished = [](const Part& part) { return part.stream->job->finished(); };
+  if (std::ranges::all_of(parts_, finished)) parts_.clear();
+}
+
+}  // namespace headrace::engine
