@@ -89,7 +89,7 @@ bool is_head_file(const fs::path& path) {
   try {
     const std::vector<StoredTensor> tensors = read_tensors(path);
     if (!tensors.empty()) return is_head_alone(tensors);
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the name decides.
+  } catch (const Error&) {  // The name decides.
   }
   return is_named_as_head(path) ||
          (path.extension() == ".safetensors" && !path.filename().string().starts_with("model"));

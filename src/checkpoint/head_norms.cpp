@@ -27,6 +27,9 @@ struct Band {
 
 constexpr Band kInputBand = {0.75, 1.35};
 
+// Only the norms before fc have gains below this.
+constexpr double kLeastGain = 0.35;
+
 // Measured heads lie 0.19 to 0.56 above the decoder's norms of the same name; untrained ones, at 0.
 Band band_above(double decoder_mean) { return {decoder_mean - 0.1, decoder_mean + 0.6}; }
 
@@ -80,7 +83,7 @@ void detect(HeadNorms& norms, const DraftHeadTensors& head, Norms usual) {
   });
   for (Norm& norm : norms) {
     if (as_usual || !familiar) {
-      norm.raw = leader_is_raw || norm.mean() < 0;
+      norm.raw = leader_is_raw || norm.mean() < (norm.band ? kLeastGain : 0);
     } else {
       norm.raw = norm.band ? !norm.band->holds(norm.mean()) : is_raw_before_fc(*norm.values, head);
     }
