@@ -1,12 +1,51 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <cctype>
+#include <string>
+#include <string_view>
+
+#include "base/log.h"
+#include "base/memory.h"
 #include "cli/commands.h"
 #include "hub/hub.h"
 
 namespace headrace::cli {
+namespace {
+
+// So that a command can be pasted into a shell.
+std::string shell_word(const std::string& word) {
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 ||
+           std::string_view("-_./:").find(static_cast<char>(c)) != std::string_view::npos;
+  };
+  if (std::ranges::all_of(word, is_plain)) return word;
+  std::string text = "'";
+  for (const char c : word) text += c == '\'' ? std::string(R"('\'')") : std::string(1, c);
+  return text + "'";
+}
+
+}  // namespace
 
 int run_pull(const PullOptions& options) {
-  fmt::print("{}\n", hub::pull(options.model).string());
+  if (options.mtp_from.empty()) {
+    fmt::print("{}\n", hub::pull(options.model).string());
+    return 0;
+  }
+  const hub::PulledHead head = hub::pull_with_draft_head(options.model, options.mtp_from);
+  log::info("the draft head of {} ({}) {} {}", options.mtp_from,
+            format_bytes(std::filesystem::file_size(head.file)),
+            head.written ? "was written to" : "is already in", head.file.string());
+  const std::string serve = "headrace serve " + shell_word(options.model);
+  if (head.found) {
+    log::info("`{}` now finds it", serve);
+  } else {
+    log::warn("{}; to draft with this one, run `{} --mtp {}`",
+              head.in_cache ? "the model's folder is read-only, so the head is kept in the cache"
+                            : "the model has another draft head, which comes first",
+              serve, shell_word(head.file.string()));
+  }
+  fmt::print("{}\n{}\n", head.model.string(), head.file.string());
   return 0;
 }
 

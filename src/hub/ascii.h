@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "base/trim.h"
+#include "text/utf8.h"
 
 namespace headrace::hub {
 
@@ -43,7 +44,7 @@ inline std::optional<std::uint64_t> leading_number(std::string_view text) {
 inline std::string excerpt(std::string_view text) {
   constexpr std::size_t kMaxBytes = 300;
   text = trim(text);
-  std::string shown(text.substr(0, kMaxBytes));
+  std::string shown = text::repair_utf8(text.substr(0, kMaxBytes));
   for (char& c : shown) {
     if (is_control(c)) c = ' ';
   }

@@ -2,8 +2,10 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <fstream>
 #include <system_error>
+#include <utility>
 
 #include "base/error.h"
 #include "base/file.h"
@@ -26,6 +28,19 @@ fs::path Cache::lock_file(const std::string& etag) const {
 }
 
 fs::path Cache::snapshot(std::string_view commit) const { return folder_ / "snapshots" / commit; }
+
+std::vector<std::string> Cache::commits() const {
+  std::vector<std::string> commits;
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder_ / "snapshots", ignored)) {
+    if (is_commit(entry.path().filename().string())) commits.push_back(entry.path().filename());
+  }
+  const std::optional<std::string> current = read_ref(kMainBranch);
+  std::ranges::sort(commits, std::greater(), [&](const std::string& commit) {
+    return std::pair(commit == current, fs::last_write_time(snapshot(commit), ignored));
+  });
+  return commits;
+}
 
 std::vector<std::string> Cache::list(std::string_view commit) const {
   const fs::path root = snapshot(commit);
@@ -65,6 +80,10 @@ void Cache::write_ref(std::string_view revision, std::string_view commit) const 
   const fs::path draft = folder_ / fmt::format("ref.{}.incomplete", getpid());
   if (!(std::ofstream(draft) << commit << std::flush)) fail("{}: cannot write", draft.string());
   fs::rename(draft, file);
+}
+
+void fail_in_cache(const fs::filesystem_error& error) {
+  fail("{}: cannot use the hub's cache: {}", error.path1().string(), error.code().message());
 }
 
 }  // namespace headrace::hub

@@ -3,6 +3,7 @@
 //   models--ORG--NAME/blobs/ETAG               content
 //                    /snapshots/COMMIT/PATH    a relative link to a blob
 //                    /refs/REVISION            a commit
+//                    /headrace/mtp.safetensors the draft head, if it was cut out of the shards
 //   .locks/models--ORG--NAME/ETAG.lock         held while a blob is written
 #pragma once
 
@@ -22,6 +23,10 @@ class Cache {
   std::filesystem::path blob(std::string_view etag) const { return folder_ / "blobs" / etag; }
   std::filesystem::path lock_file(const std::string& etag) const;
   std::filesystem::path snapshot(std::string_view commit) const;
+  std::filesystem::path head_file() const { return folder_ / "headrace" / "mtp.safetensors"; }
+
+  // Those that have a snapshot: the main branch's, then the rest from the newest.
+  std::vector<std::string> commits() const;
 
   // The files that the snapshot really has: a link to nothing does not count.
   std::vector<std::string> list(std::string_view commit) const;
@@ -33,5 +38,7 @@ class Cache {
  private:
   std::filesystem::path folder_;
 };
+
+[[noreturn]] void fail_in_cache(const std::filesystem::filesystem_error& error);
 
 }  // namespace headrace::hub

@@ -1,24 +1,17 @@
 #include "hub/download.h"
 
-#include <fcntl.h>
 #include <openssl/evp.h>
-#include <sys/file.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
 #include <memory>
-#include <optional>
 #include <span>
-#include <system_error>
-#include <utility>
 
 #include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/progress.h"
+#include "hub/output_file.h"
 
 namespace headrace::hub {
 namespace {
@@ -68,59 +61,6 @@ class Digest {
  private:
   std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context_{EVP_MD_CTX_new(), EVP_MD_CTX_free};
 };
-
-// A file that is made if it is missing, and appended to without a buffer.
-class OutputFile {
- public:
-  explicit OutputFile(fs::path path) : path_(std::move(path)) {
-    fs::create_directories(path_.parent_path());
-    descriptor_ = open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOFOLLOW, 0666);
-    check(descriptor_ >= 0, "open");
-  }
-  OutputFile(const OutputFile&) = delete;
-  OutputFile& operator=(const OutputFile&) = delete;
-  ~OutputFile() { close(descriptor_); }
-
-  void append(std::string_view bytes) const {
-    while (!bytes.empty()) {
-      const ssize_t count = write(descriptor_, bytes.data(), bytes.size());
-      check(count >= 0 || errno == EINTR, "write");
-      if (count > 0) bytes.remove_prefix(static_cast<std::size_t>(count));
-    }
-  }
-
-  void clear() const { check(ftruncate(descriptor_, 0) == 0, "empty"); }
-  void sync() const { check(fsync(descriptor_) == 0, "write"); }
-
-  // Holds the lock until destruction. False if the last holder removed the file, as the Python
-  // client may, which leaves this lock guarding nothing.
-  bool lock(std::string_view label) const {
-    if (flock(descriptor_, LOCK_EX | LOCK_NB) != 0) {
-      check(errno == EWOULDBLOCK, "lock");
-      log::info("{}: waiting for another process that is downloading it", label);
-      while (flock(descriptor_, LOCK_EX) != 0) check(errno == EINTR, "lock");
-    }
-    struct stat status{};
-    check(fstat(descriptor_, &status) == 0, "lock");
-    return status.st_nlink > 0;
-  }
-
- private:
-  void check(bool succeeded, std::string_view action) const {
-    if (succeeded) return;
-    const std::string reason = std::generic_category().message(errno);
-    fail("{}: cannot {}: {}", path_.string(), action, reason);
-  }
-
-  fs::path path_;
-  int descriptor_ = -1;
-};
-
-std::optional<std::uint64_t> size_of(const fs::path& path) {
-  std::error_code error;
-  const std::uint64_t size = fs::file_size(path, error);
-  return error ? std::nullopt : std::optional(size);
-}
 
 fs::path partial_blob(const Cache& cache, const RemoteFile& file) {
   return cache.blob(file.etag + ".incomplete");
@@ -180,14 +120,14 @@ void fetch_blob(Remote& remote, const Cache& cache, const RemoteFile& file) {
 
 void fetch(Remote& remote, const Cache& cache, const RemoteFile& file) {
   if (holds(cache.snapshot(remote.commit()) / file.path, file)) return;
-  std::optional<OutputFile> lock;
-  while (!lock.emplace(cache.lock_file(file.etag)).lock(file.path)) {
-  }
+  OutputFile lock_file(cache.lock_file(file.etag));
+  lock_file.lock(file.path);
   if (!holds(cache.blob(file.etag), file)) fetch_blob(remote, cache, file);
   cache.link(remote.commit(), file.path, file.etag);
 }
 
-void require_space(const Cache& cache, std::string_view commit, std::span<const RemoteFile> files) {
+std::uint64_t missing_bytes(const Cache& cache, std::string_view commit,
+                            std::span<const RemoteFile> files) {
   std::uint64_t needed = 0;
   for (const RemoteFile& file : files) {
     const auto present =
@@ -195,13 +135,7 @@ void require_space(const Cache& cache, std::string_view commit, std::span<const 
                   size_of(partial_blob(cache, file))});
     needed += file.size - std::min(file.size, present.value_or(0));
   }
-  fs::create_directories(cache.folder());
-  const fs::space_info space = fs::space(cache.folder());
-  // Some network file systems report no figures at all.
-  if (space.capacity > 0 && needed > space.available) {
-    fail("{}: the download needs {} of disk space, and {} is free; HF_HUB_CACHE moves the cache",
-         cache.folder().string(), format_bytes(needed), format_bytes(space.available));
-  }
+  return needed;
 }
 
 }  // namespace
@@ -210,7 +144,8 @@ void download(Remote& remote, const Cache& cache, const std::vector<std::string>
   std::vector<RemoteFile> files;
   files.reserve(paths.size());
   for (const std::string& path : paths) files.push_back(remote.describe(path));
-  require_space(cache, remote.commit(), files);
+  require_space(cache.folder(), missing_bytes(cache, remote.commit(), files),
+                "HF_HUB_CACHE moves the cache");
   for (const RemoteFile& file : files) fetch(remote, cache, file);
 }
 

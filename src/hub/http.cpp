@@ -171,7 +171,7 @@ Response HttpClient::exchange(const std::string& url, const Request& request) {
     }
   };
   if (has_token() && is_hub(url)) add_header("Authorization: Bearer " + connection_.token);
-  if (request.offset > 0) add_header(fmt::format("Range: bytes={}-", request.offset));
+  if (!request.range.empty()) add_header("Range: " + request.range);
 
   Transfer transfer{request};
   transfer.response.url = url;

@@ -31,7 +31,7 @@ struct Request {
   std::string url;
   // Asks for headers only, and stops at the redirect that describes a large file.
   bool head = false;
-  std::uint64_t offset = 0;
+  std::string range{};  // As the Range header spells it; empty for all of the body.
   // Takes a successful reply's body piece by piece. It may throw.
   std::function<void(const Response& response, std::string_view piece)> receiver{};
 };

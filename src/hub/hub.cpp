@@ -6,42 +6,47 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "checkpoint/draft_head.h"
 #include "hub/ascii.h"
 #include "hub/cache.h"
 #include "hub/download.h"
+#include "hub/head_file.h"
 #include "hub/names.h"
 #include "hub/remote.h"
 #include "hub/selection.h"
-#include "hub/settings.h"
 
 namespace headrace::hub {
 namespace {
 
 namespace fs = std::filesystem;
 
-fs::path entry_point(const fs::path& snapshot, const Selection& selection) {
-  return selection.is_gguf() ? snapshot / selection.weights.front() : snapshot;
-}
-
-// The model, if the cache has all of its weights.
 std::optional<fs::path> find_cached(const ModelName& name, std::string_view revision) {
   const Cache cache(name.repository);
   const std::optional<std::string> commit = cache.read_ref(revision);
-  if (!commit) return std::nullopt;
-  const Paths paths = cache.list(*commit);
-  const fs::path snapshot = cache.snapshot(*commit);
-  try {
-    Selection selection = select_files(name, paths);
-    if (selection.weights.empty()) selection.weights = indexed_shards(name, snapshot, paths);
-    return entry_point(snapshot, selection);
-  } catch (const Error& missing) {
-    log::debug("not whole in the cache: {}", missing.what());
-    return std::nullopt;
-  }
+  return commit ? find_whole_model(name, cache, *commit) : std::nullopt;
+}
+
+// A draft head only adds speed, so the model is not lost for the want of it.
+void download_own_head(Remote& remote, const Cache& cache, const Selection& selection,
+                       const Paths& paths) try {
+  download(remote, cache, select_own_head(selection, cache.snapshot(remote.commit()), paths));
+} catch (const Error& error) {
+  log::warn("{}; going on without the draft head, which `headrace pull` tries again", error.what());
+}
+
+// A head that was fetched for the model at its last commit serves it at the new one too.
+void carry_fetched_head(const fs::path& old_model, const fs::path& model) {
+  const fs::path old_head = checkpoint::fetched_head_path(old_model);
+  const fs::path head = checkpoint::fetched_head_path(model);
+  if (fs::exists(head) || !read_origin(old_head)) return;
+  std::error_code error;
+  fs::create_directories(head.parent_path(), error);
+  fs::create_hard_link(old_head, head, error);
+  if (error)
+    log::warn("{}: cannot link it to the new commit: {}", old_head.string(), error.message());
 }
 
 fs::path pull_from_hub(const ModelName& name, std::string_view revision) {
-  if (offline()) throw Unavailable(name.repository + ": HF_HUB_OFFLINE forbids asking the hub");
   const Cache cache(name.repository);
   Remote remote(name.repository, revision);
   const fs::path snapshot = cache.snapshot(remote.commit());
@@ -51,8 +56,11 @@ fs::path pull_from_hub(const ModelName& name, std::string_view revision) {
   download(remote, cache, selection.metadata);
   if (selection.weights.empty()) selection.weights = indexed_shards(name, snapshot, paths);
   download(remote, cache, selection.weights);
+  download_own_head(remote, cache, selection, paths);
+  fs::path model = selection.entry_point(snapshot);
+  if (const auto before = find_cached(name, revision)) carry_fetched_head(*before, model);
   cache.write_ref(revision, remote.commit());
-  return entry_point(snapshot, selection);
+  return model;
 }
 
 fs::path pull_or_fall_back(const ModelName& name, std::string_view revision) {
@@ -66,37 +74,18 @@ fs::path pull_or_fall_back(const ModelName& name, std::string_view revision) {
   }
 }
 
-// "models/qwen" is a well-formed hub name too, but a slip in a path should not start a download.
-bool looks_like_path(const ModelName& name) {
-  const fs::path path = name.repository;
-  const std::string extension = upper_case(path.extension().string());
-  std::error_code ignored;
-  return name.quant.empty() && (extension == ".GGUF" || extension == ".SAFETENSORS" ||
-                                fs::is_directory(path.parent_path(), ignored));
-}
-
-[[noreturn]] void fail_in_cache(const fs::filesystem_error& error) {
-  fail("{}: cannot use the hub's cache: {}", error.path1().string(), error.code().message());
-}
-
 }  // namespace
 
 fs::path resolve_model(std::string_view model) try {
-  std::error_code error;
-  if (fs::exists(model, error)) return model;
-  const std::optional<ModelName> name = parse_model_name(model);
-  if (!name && error) fail("{}: cannot open: {}", model, error.message());
-  if (!name) {
-    fail("{}: no such file or folder; expected a model's folder, a .gguf file or ORG/NAME[:QUANT]",
-         model);
-  }
+  const std::optional<ModelName> name = parse_unless_path(model, "a model's folder, a .gguf file");
+  if (!name) return model;
   // Another client may have fetched the weights alone.
-  const std::optional<fs::path> cached = find_cached(*name, "main");
+  const std::optional<fs::path> cached = find_cached(*name, kMainBranch);
   if (cached && (!fs::is_directory(*cached) || has_tokenizer(*cached))) return *cached;
   if (!cached && looks_like_path(*name)) {
     fail("{0}: no such file or folder; if it is on the hub, run 'headrace pull {0}'", model);
   }
-  return pull_or_fall_back(*name, "main");
+  return pull_or_fall_back(*name, kMainBranch);
 } catch (const fs::filesystem_error& error) {
   fail_in_cache(error);
 }

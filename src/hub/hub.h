@@ -11,13 +11,26 @@ namespace headrace::hub {
 // ORG/NAME[:QUANT] is taken from the cache, with no request, if it is whole there, else pulled.
 std::filesystem::path resolve_model(std::string_view model);
 
-// Downloads what it takes to serve ORG/NAME[:QUANT], and returns the snapshot's folder or its GGUF
-// file (the first, if it is split). Falls back on the cache when the hub cannot be reached.
+// Downloads what it takes to serve ORG/NAME[:QUANT], with its draft head if that is a side file.
+// Returns the snapshot's folder or its GGUF file (the first, if it is split). Falls back on the
+// cache when the hub cannot be reached.
 // The files are symbolic links: look for siblings beside the link, not beside its target.
 std::filesystem::path pull(std::string_view name, std::string_view revision = "main");
 
 // The file or folder that `--mtp PATH|ORG/NAME[:QUANT]` means. A path that exists is returned as it
 // is. Of a repository only the draft head is fetched, and nothing if it is in the cache.
 std::filesystem::path resolve_draft_head(const std::string& name);
+
+struct PulledHead {
+  std::filesystem::path model;
+  std::filesystem::path file;
+  bool written = false;   // False if it was there already.
+  bool in_cache = false;  // Because the model's folder is read-only.
+  bool found = false;     // Loading the model uses it without being told to.
+};
+
+// Pulls the model, unless it is a path. Then fetches the draft head's tensors, and no others, from
+// the checkpoint ORG/NAME into one file beside the model. Throws if they cannot draft for it.
+PulledHead pull_with_draft_head(std::string_view model, std::string_view source);
 
 }  // namespace headrace::hub

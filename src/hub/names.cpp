@@ -1,11 +1,16 @@
 #include "hub/names.h"
 
 #include <algorithm>
+#include <filesystem>
+#include <system_error>
 
+#include "base/error.h"
 #include "hub/ascii.h"
 
 namespace headrace::hub {
 namespace {
+
+namespace fs = std::filesystem;
 
 constexpr std::size_t kMaxNameBytes = 96;
 constexpr std::size_t kCommitDigits = 40;
@@ -29,6 +34,23 @@ std::optional<ModelName> parse_model_name(std::string_view text) {
     return std::nullopt;
   }
   return ModelName{std::string(repository), std::string(quant)};
+}
+
+std::optional<ModelName> parse_unless_path(std::string_view text, std::string_view paths) {
+  std::error_code error;
+  if (fs::exists(text, error)) return std::nullopt;
+  std::optional<ModelName> name = parse_model_name(text);
+  if (!name && error) fail("{}: cannot open: {}", text, error.message());
+  if (!name) fail("{}: no such file or folder; expected {} or ORG/NAME[:QUANT]", text, paths);
+  return name;
+}
+
+bool looks_like_path(const ModelName& name) {
+  const fs::path path = name.repository;
+  const std::string extension = upper_case(path.extension().string());
+  std::error_code ignored;
+  return name.quant.empty() && (extension == ".GGUF" || extension == ".SAFETENSORS" ||
+                                fs::is_directory(path.parent_path(), ignored));
 }
 
 bool is_contained(std::string_view path) {

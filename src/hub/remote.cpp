@@ -10,6 +10,7 @@
 
 #include "base/json.h"
 #include "base/log.h"
+#include "base/memory.h"
 #include "hub/ascii.h"
 #include "hub/names.h"
 
@@ -108,10 +109,44 @@ std::uint64_t body_offset(const Response& response, std::uint64_t asked, std::st
   return asked;
 }
 
+// Where the body's bytes end in the file, if they are the start of those that were asked for.
+std::uint64_t range_end(const Response& response, ByteRange asked, std::uint64_t file_size,
+                        std::string_view subject) {
+  std::uint64_t end = file_size;
+  if (response.status == 206) {
+    const std::string_view given = response.header("Content-Range");
+    end = leading_number(given.substr(given.find('-') + 1)).value_or(0) + 1;
+    const std::string span = fmt::format("bytes {}-{}/", asked.begin, end - 1);
+    if ((given != span + std::to_string(file_size) && given != span + "*") || end <= asked.begin ||
+        end > asked.end) {
+      fail("{}: asked for bytes {}-{}/{}, but got '{}'", subject, asked.begin, asked.end - 1,
+           file_size, excerpt(given));
+    }
+  } else if (asked.begin > 0) {
+    fail(
+        "{}: {} ignores range requests, and would send all {}; use another HF_ENDPOINT, or pull "
+        "the "
+        "whole repository first",
+        subject, origin_of(response.url), format_bytes(file_size));
+  }
+  const std::uint64_t expected = end - asked.begin;
+  const std::uint64_t length = leading_number(response.header("Content-Length")).value_or(expected);
+  if (length != expected) fail("{}: expected {} bytes, but is sent {}", subject, expected, length);
+  const std::string encoding = upper_case(response.header("Content-Encoding"));
+  if (!encoding.empty() && encoding != "IDENTITY") {
+    fail("{}: asked for plain bytes, but got them in {}", subject, excerpt(encoding));
+  }
+  return end;
+}
+
+// Thrown to drop a connection that has delivered all that was wanted of it.
+struct HangUp : std::exception {};
+
 }  // namespace
 
 Remote::Remote(std::string repository, std::string_view revision)
     : http_(connection_settings()), repository_(std::move(repository)) {
+  if (offline()) throw Unavailable(repository_ + ": HF_HUB_OFFLINE forbids asking the hub");
   const std::string url = fmt::format("{}/api/models/{}/revision/{}", http_.endpoint(), repository_,
                                       percent_encode(revision, false));
   const Response response = ask({.url = url}, repository_);
@@ -190,12 +225,42 @@ void Remote::read(const RemoteFile& file, std::uint64_t offset, const Receiver& 
     };
     // Each attempt starts at the hub, because the signed address that it hands out expires.
     const Response response =
-        http_.send({.url = file_url(file.path), .offset = offset, .receiver = take});
+        http_.send({.url = file_url(file.path),
+                    .range = offset > 0 ? fmt::format("bytes={}-", offset) : "",
+                    .receiver = take});
     if (offset == file.size) return;
     failures = offset > furthest ? 1 : failures + 1;
     furthest = std::max(furthest, offset);
     wait_or_fail(response, failures, subject);
   }
+}
+
+void Remote::read_range(const RemoteFile& file, ByteRange range,
+                        const std::function<void(std::string_view piece)>& receiver) try {
+  const std::string subject = repository_ + "/" + file.path;
+  for (int failures = 0; range.size() > 0;) {
+    const ByteRange asked = range;
+    std::optional<std::uint64_t> end;
+    const auto take = [&](const Response& response, std::string_view piece) {
+      if (!end) end = range_end(response, asked, file.size, subject);
+      if (piece.size() > *end - range.begin) {
+        fail("{}: expected {} bytes, but the hub sends more", subject, *end - asked.begin);
+      }
+      piece = piece.substr(0, range.size());
+      receiver(piece);
+      range.begin += piece.size();
+      if (range.size() == 0 && *end > range.end) throw HangUp();
+    };
+    const Response response =
+        http_.send({.url = file_url(file.path),
+                    .range = fmt::format("bytes={}-{}", asked.begin, asked.end - 1),
+                    .receiver = take});
+    if (range.begin > asked.begin) failures = 0;
+    // A server may choose to send less than it was asked for.
+    if (range.begin != end) wait_or_fail(response, ++failures, subject);
+  }
+} catch (const HangUp&) {
+  log::debug("{}/{}: the server ignores ranges", repository_, file.path);
 }
 
 std::string Remote::file_url(std::string_view path) const {

@@ -24,12 +24,20 @@ struct RemoteFile {
   std::uint64_t size = 0;
 };
 
+struct ByteRange {
+  std::uint64_t begin = 0;
+  std::uint64_t end = 0;
+
+  std::uint64_t size() const { return end - begin; }
+};
+
 class Remote {
  public:
   // Takes the bytes that belong at `offset`, which is where the last piece ended, or else zero.
   using Receiver = std::function<void(std::uint64_t offset, std::string_view piece)>;
 
-  // Pins the revision to a commit, so that a push cannot mix two versions.
+  // Pins the revision to a commit, so that a push cannot mix two versions. Throws Unavailable
+  // if HF_HUB_OFFLINE is set.
   Remote(std::string repository, std::string_view revision);
 
   const std::string& commit() const { return commit_; }
@@ -38,6 +46,10 @@ class Remote {
 
   // Delivers the file from `offset` to its end, resuming when the connection breaks.
   void read(const RemoteFile& file, std::uint64_t offset, const Receiver& receiver);
+
+  // Delivers exactly these bytes, in order, or throws. It never falls back on the whole file.
+  void read_range(const RemoteFile& file, ByteRange range,
+                  const std::function<void(std::string_view piece)>& receiver);
 
  private:
   std::string file_url(std::string_view path) const;

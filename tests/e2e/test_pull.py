@@ -7,13 +7,12 @@ import random
 import signal
 import ssl
 import subprocess
-import sys
 import time
 from pathlib import Path
 
 import pytest
 from harness import POCKET, PROGRAM, Server, run, wait_for
-from mock_hub import REPOSITORY, MockHub, etag_of
+from mock_hub import REPOSITORY, MockHub, etag_of, isolate, reference_client
 
 WEIGHTS = random.Random(1).randbytes(300_000)
 NEEDED = {
@@ -48,12 +47,8 @@ GGUF_NAMES = [
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
-    """The repository's folder, in a cache of its own, with none of the user's settings."""
-    for name in list(os.environ):
-        if name.startswith(("HF_", "HUGGING")) or name.lower().endswith("_proxy"):
-            monkeypatch.delenv(name)
-    monkeypatch.setenv("HF_HOME", str(tmp_path / "hub home"))
-    monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
+    """The repository's folder in the cache."""
+    isolate(monkeypatch, tmp_path / "hub home")
     return tmp_path / "hub home/hub/models--acme--tiny"
 
 
@@ -98,12 +93,6 @@ def partial_weights(cache):
 def index_of(*shards):
     weight_map = {f"tensor.{number}": shard for number, shard in enumerate(shards)}
     return {"model.safetensors.index.json": json.dumps({"weight_map": weight_map}).encode()}
-
-
-def reference_client(call):
-    """A process of its own, because huggingface_hub reads the environment when imported."""
-    code = f"from huggingface_hub import *; print({call})"
-    return subprocess.check_output([sys.executable, "-c", code], text=True).strip()
 
 
 def test_fetches_only_what_serving_needs_into_the_standard_layout(hub, cache):
@@ -176,7 +165,7 @@ def test_quant_picks_the_gguf_files(hub, cache, quant, expected):
     hub.files = {name: name.encode() for name in GGUF_NAMES}
     snapshot = cache / "snapshots" / hub.commit
     assert pull(REPOSITORY + quant) == snapshot / expected[0]
-    assert contents(snapshot) == {name: name.encode() for name in expected}
+    assert contents(snapshot) == {name: name.encode() for name in [*expected, "mtp-Q4_K_M.gguf"]}
 
 
 @pytest.mark.parametrize("quant", ["F16", "Q4_K"])
