@@ -191,7 +191,7 @@ Config read_gguf_config(const Gguf& gguf) {
 }
 
 std::string find_head_declaration(const Gguf& gguf, const Config& config) {
-  const std::string drafts = fmt::format("{}.nextn_predict_layers", config.family.gguf_name);
+  std::string drafts = fmt::format("{}.nextn_predict_layers", config.family.gguf_name);
   const std::string blocks = fmt::format("{}.block_count", config.family.gguf_name);
   if (gguf.metadata.get(drafts, 0) > 0) return drafts;
   return gguf.metadata.get<int>(blocks) > std::ssize(config.architecture.layers) ? blocks : "";

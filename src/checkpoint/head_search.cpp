@@ -75,10 +75,12 @@ std::vector<Neighbour> list_neighbours(const fs::path& folder, const Words& mode
   add_neighbours(folder, /*for_heads=*/false, neighbours);
   for (const char* name : {"mtp", "MTP"}) add_neighbours(folder / name, true, neighbours);
   add_neighbours(folder / "optiq", /*for_heads=*/false, neighbours);
-  std::ranges::stable_sort(neighbours, {}, [&](const Neighbour& neighbour) {
+  const auto rank = [&](const Neighbour& neighbour) {
     const bool ours = std::ranges::includes(model, neighbour.words);
-    return std::tuple(!ours, !neighbour.named_as_head, ours ? -std::ssize(neighbour.words) : 0);
-  });
+    return std::tuple(!ours, !neighbour.named_as_head, ours ? -std::ssize(neighbour.words) : 0,
+                      neighbour.is_gguf(), neighbour.files.front());
+  };
+  std::ranges::sort(neighbours, {}, rank);
   return neighbours;
 }
 
