@@ -4,6 +4,7 @@
 #include <array>
 #include <cctype>
 #include <iterator>
+#include <system_error>
 #include <utility>
 
 #include "base/log.h"
@@ -91,10 +92,11 @@ AttachedHead attach_draft_head(const std::filesystem::path& path,
     const std::vector<std::string> sources =
         head_sources(checkpoint.architecture, {checkpoint.name, path.string()});
     const std::string model = shell_word(given);
-    const bool from_hub = path != given;
+    std::error_code ignored;
+    const bool is_path = std::filesystem::exists(given, ignored);
     if (!options.path.empty()) warning += " Mend --mtp, or leave it out.";
     warning += " " + remedy(model, sources);
-    message += " " + remedy(from_hub ? model : "MODEL", sources);
+    message += " " + remedy(is_path ? "MODEL" : model, sources);
   }
   log::warn("{}", warning);
   return {"", Notice{std::string(kDraftHeadUnusable), std::move(message)}};
