@@ -1,3 +1,5 @@
+import resource
+
 import openai
 import pytest
 from harness import POCKET, Server
@@ -15,3 +17,11 @@ def server():
 def client(server):
     with openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused", max_retries=0) as opened:
         yield opened
+
+
+@pytest.fixture
+def many_descriptors():
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    if hard < 4096:
+        pytest.skip("too few file descriptors are allowed")
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

@@ -45,12 +45,13 @@ class Server:
         reply = server.post("/v1/completions", prompt=[1, 2, 3], max_tokens=4)
     """
 
-    def __init__(self, model, *flags, env=None, timeout=120, ready=True):
+    def __init__(self, model, *flags, env=None, timeout=120, ready=True, descriptors=None):
+        limit = ["prlimit", f"--nofile={descriptors}"] if descriptors else []
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name) / "log"
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
-                [PROGRAM, "serve", model, "--port", "0", *map(str, flags)],
+                [*limit, PROGRAM, "serve", model, "--port", "0", *map(str, flags)],
                 stdin=subprocess.DEVNULL,
                 stderr=log,
                 env={**os.environ, **(env or {})},

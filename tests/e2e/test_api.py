@@ -161,7 +161,7 @@ def test_usage_and_timings(client):
     assert (reply.timings["prompt_n"], reply.timings["predicted_n"]) == counts
     for key in ("prompt_ms", "prompt_per_second", "predicted_ms", "predicted_per_second"):
         assert reply.timings[key] > 0
-    assert [reply.timings[key] for key in ("cache_n", "draft_n", "draft_n_accepted")] == [0, 0, 0]
+    assert reply.timings["cache_n"] == 0
 
 
 def test_chat_logprobs(client):

@@ -1,8 +1,7 @@
-"""The transport: routing, keys, limits, disconnects and shutdown."""
+"""The transport: routing, keys, limits and shutdown."""
 
 import contextlib
 import json
-import resource
 import select
 import signal
 import socket
@@ -13,9 +12,7 @@ from pathlib import Path
 import openai
 import pytest
 from harness import POCKET, Server, wait_for
-
-SHORT = {"prompt": [1, 2, 3], "max_tokens": 1}
-ENDLESS = {"prompt": [1, 2, 3], "ignore_eos": True}  # For minutes, in a window of 200,000.
+from wire import ENDLESS, SHORT, begin, connect, post_bytes, read_all, read_until
 
 
 @pytest.fixture
@@ -30,45 +27,10 @@ def impatient():
         yield running
 
 
-def connect(server):
-    return socket.create_connection(("127.0.0.1", server.port), timeout=30)
-
-
-def post_bytes(body, version="1.1"):
-    data = json.dumps(body)
-    return (
-        f"POST /v1/completions HTTP/{version}\r\nContent-Length: {len(data)}\r\n\r\n{data}".encode()
-    )
-
-
-def begin(server, body):
-    connection = connect(server)
-    connection.sendall(post_bytes(body))
-    return connection
-
-
-def read_until(connection, marker):
-    data = b""
-    while marker not in data:
-        piece = connection.recv(65536)
-        assert piece, data[-500:]
-        data += piece
-    return data
-
-
-def read_all(connection):
-    return b"".join(iter(lambda: connection.recv(65536), b""))
-
-
 def answer(server, data):
     with connect(server) as connection:
         connection.sendall(data)
         return read_all(connection)
-
-
-def assert_slot_is_free(server):
-    with begin(server, SHORT) as connection:
-        read_until(connection, b"HTTP/1.1 200")
 
 
 def test_routes(server):
@@ -135,17 +97,22 @@ def test_a_body_past_the_limit(server):
     assert answer(server, chunked + bytes(33 << 20)).startswith(b"HTTP/1.1 413")
 
 
+@pytest.mark.usefixtures("many_descriptors")
 def test_connections_past_the_limit_get_a_503():
-    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    if hard < 4096:
-        pytest.skip("too few file descriptors are allowed")
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-    with Server(POCKET) as server:
+    with Server(POCKET, "-np", 1, "--max-queue", 0) as server:
         with contextlib.ExitStack() as held:
-            for _ in range(1025):
+            for _ in range(1026):
                 held.enter_context(connect(server))
             assert server.request("GET", "/health")[0] == 503
         wait_for(lambda: server.request("GET", "/health")[0] == 200, "room for a connection")
+
+
+def test_with_few_descriptors_a_client_still_gets_its_503():
+    with Server(POCKET, descriptors=400) as server, contextlib.ExitStack() as held:
+        assert "ulimit -n is 400, so only 104 requests" in server.log
+        for _ in range(105):
+            held.enter_context(connect(server))
+        assert server.request("GET", "/health")[0] == 503
 
 
 def test_large_bodies_past_the_allowance_get_a_503():
@@ -163,19 +130,6 @@ def test_large_bodies_past_the_allowance_get_a_503():
         server.post("/tokenize", content="a", padding="a" * (most - 100))
 
 
-def test_a_full_queue_gets_a_503_and_empties_again(one_slot):
-    many = {**SHORT, "prompt": [[1]] * 256, "stream": True}
-    with contextlib.ExitStack() as held:
-        read_until(held.enter_context(begin(one_slot, {**ENDLESS, "stream": True})), b'"text":"')
-        for _ in range(3):
-            read_until(held.enter_context(begin(one_slot, many)), b"200 OK")
-        read_until(held.enter_context(begin(one_slot, {**many, "prompt": [[1]] * 9})), b"200 OK")
-        assert b"Retry-After: 1" in read_until(
-            held.enter_context(begin(one_slot, many)), b'"code":"queue_full"'
-        )
-    wait_for(lambda: one_slot.request("POST", "/v1/completions", SHORT)[0] == 200, "room")
-
-
 def test_slow_senders_are_dropped(impatient):
     unfinished = [b"", b"POST /tokenize HTTP/1.1\r\nA:", post_bytes(SHORT)[:-1]]
     with ThreadPoolExecutor() as pool:
@@ -186,19 +140,8 @@ def test_slow_senders_are_dropped(impatient):
 def test_a_client_that_never_reads_loses_its_slot(impatient):
     with begin(impatient, {**ENDLESS, "stream": True, "logprobs": 20, "model": "m" * 1024}):
         wait_for(lambda: "the client left" in impatient.log, "the reply to be dropped", 120)
-        assert_slot_is_free(impatient)
-
-
-@pytest.mark.parametrize("stream", [False, True])
-@pytest.mark.parametrize("prompt_tokens", [3, 190_000], ids=["decode", "prefill"])
-def test_a_disconnect_cancels_running_and_queued_requests(one_slot, stream, prompt_tokens):
-    body = {**ENDLESS, "prompt": [1] * prompt_tokens, "stream": stream}
-    with begin(one_slot, body):
-        time.sleep(0.3)
-        with begin(one_slot, body):
-            time.sleep(0.3)
-        wait_for(lambda: "the client left" in one_slot.log, "the queued request to be dropped")
-    assert_slot_is_free(one_slot)
+        with begin(impatient, SHORT) as connection:
+            read_until(connection, b"HTTP/1.1 200")
 
 
 def test_a_waiting_stream_is_kept_alive_and_health_stays_quick(one_slot):
