@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <span>
 #include <system_error>
-#include <utility>
+#include <tuple>
 #include <vector>
 
 #include "base/error.h"
@@ -46,8 +46,10 @@ Layout lay_out(const HeadTensors& head, const HeadOrigin& origin) {
                           {kCommitKey, origin.commit},
                           {kEtagsKey, origin.etags}}};
   // With the widest elements first, every tensor is aligned.
-  std::ranges::stable_sort(header.entries, std::greater(),
-                           [](const Entry& entry) { return element_bytes(entry.type); });
+  std::ranges::sort(header.entries, {}, [](const Entry& entry) {
+    return std::tuple(-element_bytes(entry.type), std::string_view(entry.file), entry.range.begin,
+                      entry.range.end);
+  });
   Layout layout;
   layout.header = write_header(header);
   layout.size = layout.header.size();

@@ -83,7 +83,7 @@ Entry read_entry(const std::string& label, const std::string& name, const Json& 
 }
 
 void sort_and_check(const std::string& label, std::vector<Entry>& entries) {
-  std::ranges::stable_sort(entries, {}, [](const Entry& entry) {
+  std::ranges::sort(entries, {}, [](const Entry& entry) {
     return std::pair(entry.range.begin, entry.range.end);
   });
   const auto overlap = std::ranges::adjacent_find(entries, [](const Entry& one, const Entry& next) {

@@ -322,7 +322,8 @@ std::vector<Paths> safetensors_sets(const Paths& paths) {
 std::vector<Paths> side_files(const Paths& paths, const Json& config) {
   std::vector<Paths> sets = safetensors_sets(paths);
   std::erase_if(sets, std::not_fn(are_named_as_heads));
-  std::ranges::stable_sort(sets, {}, [](const Paths& files) { return files[0].size(); });
+  std::ranges::sort(sets, {},
+                    [](const Paths& files) { return std::pair(files[0].size(), files[0]); });
   const auto extra = config.find("mlx_lm_extra_tensors");
   for (const Json* settings : {&config, extra == config.end() ? &config : &*extra}) {
     const auto named = settings->find("mtp_file");
