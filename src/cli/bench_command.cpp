@@ -11,6 +11,7 @@
 #include "checkpoint/checkpoint.h"
 #include "cli/bench_report.h"
 #include "cli/commands.h"
+#include "cli/draft_flags.h"
 #include "engine/benchmark.h"
 #include "engine/draft_benchmark.h"
 #include "hub/hub.h"

@@ -15,10 +15,15 @@ bool PromptPass::holds(const Stream& stream) const {
 }
 
 void PromptPass::start(std::span<Stream*> readers) {
-  std::ranges::stable_sort(readers, {}, [](const Stream* stream) {
+  const auto turn = [](const Stream* stream) {
     return turn_order(kReadingPatience, stream->job->background(), stream->unread(),
                       stream->passed_over);
-  });
+  };
+  // An insertion sort, which keeps ties in order.
+  for (auto next = readers.begin(); next != readers.end(); ++next) {
+    std::rotate(std::ranges::upper_bound(readers.begin(), next, turn(*next), {}, turn), next,
+                next + 1);
+  }
   lists_.clear();
   layer_ = 0;
   for (Stream* stream : readers) {

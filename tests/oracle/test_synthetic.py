@@ -1,21 +1,16 @@
 """Four layers of the flagship's real shapes, which reach the tiles that tiny models can miss."""
 
-import json
-import os
 import random
-import shutil
-import socket
 import subprocess
 import sys
-import urllib.request
 
 import pytest
-from harness import BUILD, ROOT, Server, wait_for
+from harness import BUILD, ROOT, Server
+from llama_server import llama_server, needs_llama_server
 from scoring import QUANTISED_LIMIT, assert_close, assert_greedy, complete, forced_gaps
 
 # Into a third page of attention.
 TOKENS = 600
-LLAMA_SERVER = os.environ.get("LLAMA_SERVER") or shutil.which("llama-server")
 
 
 @pytest.fixture(scope="module")
@@ -34,33 +29,8 @@ def test_bits_ignore_threads_chunks_and_instruction_sets(model):
 
 def llama_steps(model, prompts):
     """For each prompt, llama.cpp's greedy reply and its five best at each step."""
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        port = listener.getsockname()[1]
-
-    def fetch(path, **body):
-        data = json.dumps(body).encode() if body else None
-        headers = {"Content-Type": "application/json"}
-        request = urllib.request.Request(f"http://127.0.0.1:{port}{path}", data, headers)
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as reply:
-            return json.load(reply)
-
-    def ready():
-        assert process.poll() is None, "llama-server did not start"
-        try:
-            return fetch("/health")
-        except OSError:
-            return False
-
-    command = [LLAMA_SERVER, "-m", model, "--host", "127.0.0.1", "--port", str(port), "-c", "1024"]
-    with subprocess.Popen(
-        [*command, "-np", "1", "-ngl", "0"], stderr=subprocess.DEVNULL
-    ) as process:
-        try:
-            wait_for(ready, "llama-server", 600)
-            greedy = {"temperature": 0, "n_predict": 32, "n_probs": 5, "cache_prompt": False}
-            replies = [fetch("/completion", prompt=prompt, **greedy) for prompt in prompts]
-        finally:
-            process.kill()
+    with llama_server(model) as greedy:
+        replies = [greedy(prompt, n_predict=32, n_probs=5) for prompt in prompts]
     return [
         (
             [step["id"] for step in reply["completion_probabilities"]],
@@ -73,7 +43,7 @@ def llama_steps(model, prompts):
     ]
 
 
-@pytest.mark.skipif(not LLAMA_SERVER, reason="no llama-server on the path or in LLAMA_SERVER")
+@needs_llama_server
 def test_log_probabilities_agree_with_llama_cpp(model):
     generator = random.Random(3)
     prompts = [generator.choices(range(256, 248000), k=length) for length in (8, TOKENS)]

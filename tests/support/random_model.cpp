@@ -71,26 +71,35 @@ class Builder {
   RandomModel build() {
     checkpoint::DecoderTensors tensors;
     tensors.embedding = matrix(a_.vocabulary, a_.hidden);
-    for (const Mixer kind : a_.layers) {
-      checkpoint::LayerTensors& layer = tensors.layers.emplace_back();
-      layer.mixer_norm = gains(a_.hidden);
-      layer.ffn_norm = gains(a_.hidden);
-      if (kind == Mixer::attention) {
-        layer.mixer = attention();
-      } else {
-        layer.mixer = delta();
-      }
-      if (a_.experts == 0) {
-        layer.ffn = swiglu(a_.ffn);
-      } else {
-        layer.ffn = mixture();
-      }
-    }
+    for (const Mixer kind : a_.layers) tensors.layers.push_back(layer(kind));
     tensors.final_norm = gains(a_.hidden);
+    checkpoint::DraftHeadTensors& head = tensors.draft_head.emplace();
+    head.embedding_norm = gains(a_.hidden);
+    head.hidden_norm = gains(a_.hidden);
+    head.join = matrix(a_.hidden, 2 * a_.hidden);
+    head.layer = layer(Mixer::attention);
+    head.final_norm = gains(a_.hidden);
     return {a_, tensors};
   }
 
  private:
+  checkpoint::LayerTensors layer(Mixer kind) {
+    checkpoint::LayerTensors made;
+    made.mixer_norm = gains(a_.hidden);
+    made.ffn_norm = gains(a_.hidden);
+    if (kind == Mixer::attention) {
+      made.mixer = attention();
+    } else {
+      made.mixer = delta();
+    }
+    if (a_.experts == 0) {
+      made.ffn = swiglu(a_.ffn);
+    } else {
+      made.ffn = mixture();
+    }
+    return made;
+  }
+
   checkpoint::Matrix matrix(int rows, int columns) {
     while (columns % encodings_[++turn_ % encodings_.size()].span != 0) {
     }

@@ -79,7 +79,9 @@ void WeightStore::load(ThreadPool& pool, const Backend::Progress& progress) {
   }
 
   std::vector<Piece> pieces;
+  std::uint64_t total = 0;
   for (const std::size_t index : in_file_order(sources_)) {
+    total += sources_[index].stored_bytes();
     const Matrix& matrix = matrices_[index];
     const std::size_t panel_bytes = matrix.panels.panel_bytes;
     const int rows = kLanes * std::max(1, static_cast<int>(kPieceBytes / panel_bytes));
@@ -101,8 +103,9 @@ void WeightStore::load(ThreadPool& pool, const Backend::Progress& progress) {
       pack(source, readers[thread], piece.out);
       done += source.stored_bytes();
     }
-    if (thread == 0) progress(done);
+    if (const std::uint64_t now = done; thread == 0 && now < total) progress(now);
   });
+  progress(total);
   sources_ = {};
 }
 

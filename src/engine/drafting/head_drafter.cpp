@@ -14,8 +14,8 @@ constexpr int kRidingRows = 6;
 // All that a resting head remembers: enough to show whether it has become useful.
 constexpr int kRestingRows = 6;
 // When the model chooses a token that is not listed, its other candidates are likely to be of the
-// same language or trade.
-constexpr int kTokensPerMiss = 256;
+// same language or trade. One is listed for this many slots.
+constexpr int kSlotsPerLearnedToken = 128;
 
 }  // namespace
 
@@ -23,6 +23,7 @@ HeadDrafter::HeadDrafter(const model::Decoder& decoder, const Limits& limits)
     : decoder_(decoder),
       width_(limits.hidden),
       step_rows_(limits.capacity.rows),
+      tokens_per_miss_(limits.shortlist / kSlotsPerLearnedToken),
       shortlist_(limits.shortlist, limits.token_count, limits.vocabulary),
       contexts_(limits.capacity.sequences) {
   decoder_.backend().enlist(shortlist_.changes());
@@ -59,7 +60,7 @@ void HeadDrafter::learn_tokens(const Progress& progress) {
   const std::span<const Token> tokens = stream.job->tokens().first(stream.computed + 1);
   if (progress.sample && std::exchange(contexts_[stream.slot()].drafted, false) &&
       !shortlist_.holds(tokens.back())) {
-    shortlist_.add(decoder_.backend().likeliest(*progress.sample, kTokensPerMiss));
+    shortlist_.add(decoder_.backend().likeliest(*progress.sample, tokens_per_miss_));
   }
   shortlist_.add(tokens.last(progress.hidden.size() / width_));
 }

@@ -46,6 +46,7 @@ class HeadDrafter final : public Drafter {
   const model::Decoder& decoder_;
   int width_;
   int step_rows_;
+  int tokens_per_miss_;
   Shortlist shortlist_;
   std::vector<Context> contexts_;  // For each slot.
   bool resting_ = false;

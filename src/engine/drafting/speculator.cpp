@@ -51,9 +51,12 @@ void Speculator::observe(std::span<const Progress> progress) {
 }
 
 void Speculator::propose(std::span<const Ask> asks) {
-  members_.clear();
-  for (const Ask& ask : asks) members_.push_back({ask, ask.stream->job->length()});
   const int streams = static_cast<int>(asks.size());
+  const bool plain = least_ == 0 && costs_.wants_plain_round(streams);
+  members_.clear();
+  for (const auto& [stream, room] : asks) {
+    members_.push_back({{stream, plain ? 0 : room}, stream->job->length()});
+  }
   const double plain_time = costs_(streams);
   price_ = std::max(1.0, yield_ / duration_) * streams / plain_time;
   drafting_time_ = 0;
@@ -176,8 +179,8 @@ void Speculator::keep_best(const Member& member) const {
 
 // In tokens, supposing that the other streams go as deep.
 double Speculator::row_price(int depth) const {
-  const int rows = static_cast<int>(members_.size()) * (depth + 1);
-  return (costs_(rows + 1) - costs_(rows)) * price_;
+  const int streams = static_cast<int>(members_.size());
+  return (costs_(streams * (depth + 2)) - costs_(streams * (depth + 1))) / streams * price_;
 }
 
 void Speculator::judge(int rows, double seconds) {

@@ -16,10 +16,12 @@ class StepCosts {
   double operator()(int rows) const;
   double seconds_per_step() const { return seconds_per_step_; }  // 0 until a round is recorded.
 
+  // Rounds that all have drafts cannot show what drafts cost. It asks less often as it learns.
+  bool wants_plain_round(int streams) const;
   void record(int streams, int rows, double seconds);
 
  private:
-  // From 2^k rows to twice as many, time is proportional to rows^exponent.
+  // From 2^k rows to twice as many, time grows in a straight line, by a factor of 2^exponent.
   struct Octave {
     double exponent;
     double variance;
@@ -37,6 +39,7 @@ class StepCosts {
   std::array<Octave, kOctaves> octaves_{};
   double seconds_per_step_ = 0;
   Round last_;
+  int drafted_rounds_ = 0;  // Since the last plain one.
 };
 
 }  // namespace headrace::engine

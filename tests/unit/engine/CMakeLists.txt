@@ -1,1 +1,9 @@
-headrace_test(engine SOURCES engine_test.cpp LINK random_model headrace_engine)
+headrace_test(engine
+  SOURCES
+    drafters_test.cpp
+    engine_test.cpp
+    scheduler_test.cpp
+    schedules_test.cpp
+    speculator_test.cpp
+    workshop.cpp
+  LINK random_model headrace_engine)

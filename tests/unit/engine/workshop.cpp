@@ -1,0 +1,97 @@
+#include "workshop.h"
+
+#include <algorithm>
+
+#include "backend/cpu/cpu_backend.h"
+#include "base/error.h"
+
+namespace headrace::engine {
+namespace {
+
+Limits limits_for(const checkpoint::Architecture& architecture, const Setting& setting) {
+  return {.capacity = {setting.rows, setting.rows, setting.sequences, setting.most_drafts, true},
+          .kv_pages = setting.kv_pages,
+          .hidden = architecture.hidden,
+          .vocabulary = architecture.vocabulary,
+          .token_count = setting.token_count,
+          .shortlist = setting.shortlist > 0 ? setting.shortlist : architecture.vocabulary,
+          .drafts = {.most = setting.most_drafts, .least = setting.least_drafts}};
+}
+
+}  // namespace
+
+std::optional<Token> Pattern::forced() const {
+  return tokens_.size() % 3 == 0 ? std::optional(7) : std::nullopt;
+}
+
+void Pattern::mask(std::span<std::uint32_t> allowed) const {
+  for (std::uint32_t& word : allowed) word &= 0x55555555U << tokens_.back() % 2;
+}
+
+void Pattern::advance(Token token) {
+  if (forced() ? token != 7 : token % 2 != tokens_.back() % 2) fail("{} is not allowed", token);
+  tokens_.push_back(token);
+}
+
+void TestDrafter::extend(std::span<const Stream* const> streams,
+                         std::span<std::optional<Draft>> drafts) {
+  on_extend();
+  for (std::size_t i = 0; const Stream* stream : streams) {
+    const Job& job = *stream->job;
+    const std::vector<Token>& text = texts_.at(job.choosing(0).params->seed);
+    const Token truth = text[std::min(job.tokens().size(), text.size() - 1)];
+    drafts[i++] = {right_(job) ? truth : (truth + 1 + job.length() % 5) % kTestTokens, 0.5F};
+  }
+}
+
+Workshop::Workshop(const testing::RandomModel& model, const Setting& setting)
+    : context_(setting.context),
+      limits_(limits_for(model.architecture, setting)),
+      backend_(backend::cpu::make_backend(model.architecture, limits_.capacity,
+                                          backend::cpu::find_kernels(""), 1),
+               model.tensors.embedding),
+      decoder_(model.architecture, model.tensors, backend_) {
+  backend_.add_shortlist(decoder_.weights().head, limits_.shortlist);
+  backend_.load(limits_.kv_pages, [](std::uint64_t) {});
+  backend_.on_layer = [this](const backend::Step& step) { now += layer_seconds(step); };
+  use({});
+}
+
+void Workshop::use(Drafters drafters) {
+  scheduler_.emplace(decoder_, limits_, std::move(drafters), [this] { return now; });
+}
+
+std::shared_ptr<Recorder> Workshop::add(const Request& request) {
+  auto recorder = std::make_shared<Recorder>();
+  Request own = request;
+  if (own.constraint) own.constraint = std::make_shared<Pattern>();
+  scheduler_->add(std::make_unique<Job>(std::move(own), recorder, recorder->ticket, context_));
+  return recorder;
+}
+
+void Workshop::run_all() {
+  while (!scheduler_->idle()) scheduler_->step();
+}
+
+std::shared_ptr<Recorder> Workshop::run(const Request& request) {
+  auto recorder = add(request);
+  run_all();
+  return recorder;
+}
+
+Request random_request(testing::Random& random, int prompt, int reply) {
+  Request request;
+  request.prompt = random.tokens(prompt, kTestTokens);
+  request.max_tokens = reply;
+  request.top_logprobs = 3;
+  request.sampling.seed = random.bits();
+  return request;
+}
+
+std::vector<Token> whole_text(const Request& request, const Recorder& recorder) {
+  std::vector<Token> text = request.prompt;
+  for (const Sample& sample : recorder.reply) text.push_back(sample.chosen.token);
+  return text;
+}
+
+}  // namespace headrace::engine
