@@ -9,6 +9,7 @@
 #include "chat/options.h"
 #include "chat/prompt.h"
 #include "chat/reply.h"
+#include "chat/reply_options.h"
 #include "chat/reply_writer.h"
 #include "checkpoint/checkpoint.h"
 #include "engine/engine.h"
@@ -31,7 +32,8 @@ class Model {
   // The most replies that can be running or waiting.
   int capacity() const { return capacity_; }
 
-  // Returns at once. Throws what Engine::submit does.
+  // Compiles the reply's grammar, if it has one, and returns without waiting for the engine. Throws
+  // an Error for a format or a tool choice that cannot be enforced, and what Engine::submit does.
   Reply generate(Prompt prompt, const ReplyOptions& options, Wake wake);
 
  private:

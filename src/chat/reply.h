@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "chat/prompt.h"
-#include "chat/reply_parser.h"
+#include "chat/reply_text.h"
 #include "engine/engine.h"
 
 namespace headrace::chat {
@@ -23,17 +23,26 @@ struct ReplyToken {
   std::size_t offset = 0;  // Code points of text before it.
 };
 
-// What one token added, or what was still held back at the end. All of its text is whole UTF-8.
+// What one token added, or text that had been held back. All of its text is whole UTF-8.
 struct Delta {
   std::optional<ReplyToken> token = {};
   ReplyText text = {};
   std::string raw = {};  // Before parsing, with special tokens and stop strings left in.
 };
 
-enum class Finish : std::uint8_t { stop, length, cancelled, failed };
+enum class Finish : std::uint8_t {
+  stop,
+  stop_string,  // Ending::stop_string says which.
+  tool_calls,   // The model ended a turn that has at least one call, and every call is whole.
+  length,       // The output limit. It wins over tool_calls, as the next does.
+  window,       // The window was full before the output limit was reached.
+  cancelled,
+  failed,
+};
 
 struct Ending {
   Finish finish = Finish::failed;
+  std::string stop_string;
   engine::Outcome outcome;
   int reasoning_tokens = 0;
   std::vector<Notice> notices;

@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "chat/reply_text.h"
+
 namespace headrace::chat {
 
 inline constexpr std::string_view kThinkOpen = "<think>";
@@ -17,11 +19,7 @@ enum class ReplyStart : std::uint8_t {
   content,
 };
 
-struct ReplyText {
-  std::string reasoning = {};
-  std::string content = {};
-
-  bool operator==(const ReplyText&) const = default;
+bool operator==(const ReplyText&) const = default;
 };
 
 // Separates a thought from the answer, for streamed and whole replies alike: it reads one byte at

@@ -8,6 +8,7 @@
 #include "chat/options.h"
 #include "chat/prompt.h"
 #include "chat/reply.h"
+#include "chat/reply_options.h"
 #include "chat/reply_parser.h"
 #include "chat/stop_matcher.h"
 #include "engine/request.h"
@@ -15,20 +16,6 @@
 #include "text/utf8.h"
 
 namespace headrace::chat {
-
-struct ReplyOptions {
-  SamplingOptions sampling;
-  std::vector<backend::LogitBias> logit_bias;
-  std::vector<std::string> stop_strings;  // They end the answer, never a thought.
-  std::vector<Token> stop_tokens;
-  int min_tokens = 0;       // Nothing stops a reply within this many tokens.
-  bool ignore_eos = false;  // The model's own stop tokens do not stop it.
-  bool skip_special_tokens = true;
-  bool echo = false;  // The prompt comes first, as content.
-  std::optional<int> top_logprobs;
-  bool draft = true;
-  bool background = false;
-};
 
 // Turns the engine's tokens into a reply's events: bytes to UTF-8, thought apart from answer, and
 // the answer cut at a stop string. It runs on the engine's thread so that a stop is exact.
