@@ -1,17 +1,35 @@
-// What every API dialect translates its request into.
+// What every API dialect translates its request into. Equal conversations give equal prompts.
 #pragma once
 
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/json.h"
 
 namespace headrace::chat {
 
+// A developer's message is a system message.
 enum class Role : std::uint8_t { system, user, assistant, tool };
+
+struct Tool {
+  std::string name;
+  std::optional<std::string> description = {};
+  std::shared_ptr<const Json> parameters = {};  // Null, or a JSON Schema in the client's key order.
+  bool strict = false;
+  bool deferred = false;  // The model sees it only in a result that refers to it.
+};
+
+struct ToolChoice {
+  enum class Kind : std::uint8_t { automatic, none, required, named };
+
+  Kind kind = Kind::automatic;
+  std::string name = {};  // For Kind::named.
+  bool parallel = true;   // A reply may hold more than one call.
+};
 
 struct ToolCall {
   std::string id;
@@ -21,20 +39,27 @@ struct ToolCall {
 
 struct Message {
   Role role = Role::user;
-  std::string content;
+  std::string content = {};
   std::string reasoning = {};
   std::vector<ToolCall> tool_calls = {};
   std::string tool_call_id = {};  // The call that a tool's message answers.
   std::string name = {};
+  bool is_error = false;                          // The tool failed.
+  std::vector<std::string> tool_references = {};  // Tools whose schemas follow the content.
 };
+
+// Adds a part of a list of texts to the content. Set the role first.
+void append_text(Message& message, std::string_view part);
 
 struct Conversation {
   std::vector<Message> messages;
-  std::shared_ptr<const Json> tools;      // Null, or a list of {type, function}.
+  std::vector<Tool> tools;
+  ToolChoice tool_choice;
   std::shared_ptr<const Json> variables;  // Null, or an object. These win over the next two.
   std::optional<bool> thinking;
-  std::optional<std::string> reasoning_effort;
+  std::optional<std::string> reasoning_effort;  // Any word. "none" turns thinking off by default.
   bool add_generation_prompt = true;
+  bool continue_final_message = false;  // The reply continues it. Wins over the one above.
 };
 
 }  // namespace headrace::chat

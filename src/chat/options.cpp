@@ -1,5 +1,7 @@
 #include "chat/options.h"
 
+#include <nlohmann/json.hpp>
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -27,6 +29,26 @@ int unscaled_context(const checkpoint::Architecture& architecture) {
 
 }  // namespace
 
+std::optional<Preset> find_preset(std::string_view name) {
+  const auto* found = std::ranges::find(kPresetNames, name);
+  if (found == kPresetNames.end()) return std::nullopt;
+  return static_cast<Preset>(found - kPresetNames.begin());
+}
+
+std::shared_ptr<const Json> parse_template_variables(std::string_view text) {
+  constexpr std::string_view kFlag = "--chat-template-kwargs";
+  Json variables = parse_json(text, kFlag);
+  if (!variables.is_object()) {
+    fail(R"({}: expected an object such as {{"enable_thinking": false}})", kFlag);
+  }
+  // The string "false" would switch thinking on.
+  for (const char* key : {"enable_thinking", "preserve_thinking"}) {
+    const Json value = variables.value(key, Json());
+    if (!value.is_null() && !value.is_boolean()) fail("{}: '{}' must be true or false", kFlag, key);
+  }
+  return std::make_shared<const Json>(std::move(variables));
+}
+
 SamplingOptions overlay(SamplingOptions preferred, const SamplingOptions& fallback) {
   const auto fill = [&](auto setting) {
     if (!(preferred.*setting)) preferred.*setting = fallback.*setting;
@@ -43,6 +65,7 @@ SamplingOptions overlay(SamplingOptions preferred, const SamplingOptions& fallba
   fill(&SamplingOptions::penalty_window);
   fill(&SamplingOptions::seed);
   fill(&SamplingOptions::max_tokens);
+  fill(&SamplingOptions::preset);
   return preferred;
 }
 

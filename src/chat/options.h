@@ -1,14 +1,35 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <optional>
+#include <string>
+#include <string_view>
 
+#include "base/json.h"
 #include "checkpoint/architecture.h"
 #include "checkpoint/draft_head.h"
 #include "engine/engine.h"
 
 namespace headrace::chat {
+
+// Qwen's recommended settings. What each stands for depends on the model: see presets.h.
+enum class Preset : std::uint8_t {
+  automatic,  // `thinking` or `instruct`, as the prompt has it; none for a raw completion.
+  none,
+  thinking,
+  coding,     // Thinking, for precise work.
+  instruct,   // Not thinking.
+  reasoning,  // Not thinking, on a task that needs reasoning.
+};
+
+// As requests and flags spell them, in the order above.
+inline constexpr std::array<std::string_view, 6> kPresetNames{"auto",   "none",     "thinking",
+                                                              "coding", "instruct", "reasoning"};
+
+std::optional<Preset> find_preset(std::string_view name);
 
 // Settings that a request, a flag or the checkpoint may give. The first of these to give one wins.
 struct SamplingOptions {
@@ -24,6 +45,7 @@ struct SamplingOptions {
   std::optional<int> penalty_window;  // -1 for all tokens.
   std::optional<std::int64_t> seed;   // -1 for a random one.
   std::optional<int> max_tokens;      // -1 for as many as fit.
+  std::optional<Preset> preset = {};
 };
 
 // The values that requests and flags alike may give.
@@ -53,8 +75,15 @@ struct ModelOptions {
   RopeOptions rope;
   SamplingOptions sampling;
   std::optional<bool> thinking;  // For a conversation that does not say. Unset: the template's way.
-  std::filesystem::path template_file;  // Replaces the checkpoint's template.
+  std::filesystem::path template_file;             // Replaces the checkpoint's template.
+  std::shared_ptr<const Json> template_variables;  // Null, or from parse_template_variables.
+  std::optional<int> thinking_budget;   // For a request that gives none. 0 ends a thought at once.
+  std::string thinking_budget_message;  // Written at the end of a thought that the budget cuts.
+  bool answer_guard = true;             // For a request that does not say.
 };
+
+// Reads --chat-template-kwargs. Throws an Error that names the flag.
+std::shared_ptr<const Json> parse_template_variables(std::string_view text);
 
 // `preferred`, with each setting that it lacks taken from `fallback`.
 SamplingOptions overlay(SamplingOptions preferred, const SamplingOptions& fallback);

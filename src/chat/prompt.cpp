@@ -123,14 +123,14 @@ Prompt PromptBuilder::build(const Conversation& conversation, std::size_t most_t
   const std::vector<text::ProtectedRange> ranges = protected_ranges(rendered, messages);
   Prompt prompt{.tokens = tokenizer_.encode(
                     rendered.text, {.protected_ranges = ranges, .most_tokens = most_tokens}),
-                .start = reply_start(rendered),
-                .turn_end = tokenizer_.find("<|im_end|>")};
+                .start = reply_start(rendered)};
+  if (const auto end = tokenizer_.find("<|im_end|>")) prompt.stop_tokens.push_back(*end);
   if (prompt.tokens.empty()) fail("the chat template rendered nothing for this conversation");
   if (!spec_.source) {
     prompt.notices.push_back(
         {"no_chat_template", "The model has no chat template, so plain ChatML was used."});
   }
-  if (conversation.tools) {
+  if (!conversation.tools.empty()) {
     prompt.notices.push_back(
         {"tool_calls_not_parsed",
          "Tool calls are not parsed yet: they stay in the content, as the model wrote them."});
@@ -152,7 +152,7 @@ text::RenderedText PromptBuilder::render(const Conversation& conversation,
   variables["bos_token"] = spec_.bos_token;
   variables["eos_token"] = spec_.eos_token;
   variables["add_generation_prompt"] = conversation.add_generation_prompt;
-  variables["tools"] = conversation.tools ? *conversation.tools : Json();
+  variables["tools"] = Json();
   Json& list = variables["messages"] = Json::array();
   for (const Message& message : messages) list.push_back(template_message(message));
 

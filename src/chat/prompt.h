@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -19,19 +21,33 @@ struct Notice {
   std::string message;
 };
 
+// How a template teaches the model to write what stands between <tool_call> and </tool_call>.
+enum class CallFormat : std::uint8_t {
+  xml,   // <function=NAME> and <parameter=KEY>.
+  json,  // {"name": ..., "arguments": ...}
+};
+
 // What to continue. Tokens alone make a raw completion, whose reply is all content.
 struct Prompt {
   std::vector<Token> tokens;
   ReplyStart start = ReplyStart::content;
-  std::optional<Token> turn_end = {};  // A stop token that base models do not list.
+  std::vector<Token> stop_tokens = {};  // Besides the checkpoint's: a turn's or a file's end.
   std::vector<Notice> notices = {};
+
+  // The rest is for a chat.
+  bool is_chat = false;
+  bool answer_begun = false;     // The tokens end in the start of an answer that the client wrote.
+  std::vector<Tool> tools = {};  // What the reply may call, deferred tools included.
+  ToolChoice tool_choice = {};   // If it demands a call, `tools` has one that fits.
+  CallFormat call_format = CallFormat::xml;
 };
 
 struct TemplateSpec {
   std::optional<std::string> source;  // Without one, plain ChatML.
   std::string bos_token = {};
   std::string eos_token = {};
-  std::optional<bool> thinking = {};  // For a conversation that does not say.
+  std::optional<bool> thinking = {};           // For a conversation that does not say.
+  std::shared_ptr<const Json> variables = {};  // These win over `thinking`, and lose to a request.
 };
 
 // Renders conversations, first reshaping whatever clients send and strict templates refuse.

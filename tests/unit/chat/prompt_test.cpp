@@ -52,7 +52,7 @@ TEST_F(PromptTest, WithoutATemplateItIsChatMlAndSaysSo) {
   EXPECT_EQ(prompt.tokens,
             tokenizer_.encode("<|im_start|>system\na<|im_end|>\n<|im_start|>user\nb<|im_end|>\n"
                               "<|im_start|>assistant\n"));
-  EXPECT_EQ(prompt.turn_end, tokenizer_.find("<|im_end|>"));
+  EXPECT_EQ(prompt.stop_tokens, tokenizer_.encode("<|im_end|>"));
   ASSERT_EQ(prompt.notices.size(), 1U);
   EXPECT_EQ(prompt.notices[0].code, "no_chat_template");
 }
