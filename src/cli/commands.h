@@ -9,6 +9,7 @@
 #include "chat/options.h"
 #include "checkpoint/draft_head.h"
 #include "engine/engine.h"
+#include "server/access.h"
 
 namespace headrace::cli {
 
@@ -22,7 +23,7 @@ struct ServeOptions {
   std::string host = "127.0.0.1";
   int port = 8080;
   int timeout_seconds = 60;
-  std::vector<std::string> api_keys;
+  server::AccessOptions access;
   std::vector<std::string> aliases;
 };
 

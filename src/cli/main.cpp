@@ -328,7 +328,7 @@ Flags serve_flags(CLI::App& app, ServeOptions& options) {
              fmt::format("0.0.0.0 is every interface (default: {})", options.host));
   flags.integer("--port", options.port, 0, 65535,
                 fmt::format("0 picks a free one (default: {})", options.port));
-  flags.words("--api-key", "KEY", options.api_keys, "Keys, one of which a request must carry")
+  flags.words("--api-key", "KEY", options.access.keys, "Keys, one of which a request must carry")
       ->envname("HEADRACE_API_KEY");
   flags.words("-a,--alias", "NAME", options.aliases, "The model's names in the API");
   flags.integer("--timeout", options.timeout_seconds, 1, kMaxTimeoutSeconds,

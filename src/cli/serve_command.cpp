@@ -40,14 +40,14 @@ int run_serve(const ServeOptions& options) {
 
   chat::ModelOptions loading = options.loading;
   std::optional<chat::Model> model;  // Declared first, to outlive the requests.
-  server::Api api(options.api_keys, options.aliases);
+  server::Api api(server::Access(options.access), options.aliases);
   server::HttpServer http({.host = options.host,
                            .port = options.port,
                            .long_requests = loading.engine.parallel + loading.engine.queue,
                            .timeout = std::chrono::seconds(options.timeout_seconds)},
                           api);
   log::info("listening on {}", http.url());
-  if (!http.on_loopback() && options.api_keys.empty()) {
+  if (!http.on_loopback() && options.access.keys.empty()) {
     log::warn("anyone who can reach {} can use the model; --api-key restricts it", http.url());
   }
 

@@ -1,6 +1,5 @@
 #include "server/api.h"
 
-#include <strings.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
@@ -23,20 +22,6 @@ constexpr std::chrono::seconds kKeepAliveInterval{5};
 constexpr std::size_t kLargeBodyBytes = std::size_t{1} << 20;
 constexpr std::size_t kMaxTokenizedIds = std::size_t{1} << 23;
 constexpr std::string_view kModelPath = "/v1/models/";
-
-// The time taken depends on the key's length alone.
-bool same_key(std::string_view offered, std::string_view key) {
-  std::size_t difference = offered.size() ^ key.size();
-  for (std::size_t i = 0; i < key.size(); ++i) {
-    difference |= static_cast<unsigned char>(key[i] ^ (i < offered.size() ? offered[i] : 0));
-  }
-  return difference == 0;
-}
-
-std::string_view bearer_token(std::string_view authorization) {
-  const std::string scheme(authorization.substr(0, authorization.find(' ') + 1));
-  return strcasecmp(scheme.c_str(), "Bearer ") == 0 ? authorization.substr(scheme.size()) : "";
-}
 
 // Agents recognise this wording, and compact their history.
 HttpError past_the_window(Endpoint endpoint, int window, const std::string& count) {
@@ -124,8 +109,8 @@ Json tokenize_reply(const Field& body, const chat::Model& model) {
 
 }  // namespace
 
-Api::Api(std::vector<std::string> keys, std::vector<std::string> aliases)
-    : keys_(std::move(keys)), names_(std::move(aliases)), created_(std::time(nullptr)) {}
+Api::Api(Access access, std::vector<std::string> aliases)
+    : access_(std::move(access)), names_(std::move(aliases)), created_(std::time(nullptr)) {}
 
 void Api::serve(chat::Model& model) {
   if (names_.empty()) names_.push_back(model.name());
@@ -155,11 +140,12 @@ void Api::handle(Exchange& exchange) {
     return std::ranges::find(kRoutes, wanted, &Route::path);
   };
 
+  if (!access_.admit(exchange)) return;
   std::string_view path = exchange.path();
   if (path.size() > 1 && path.ends_with('/')) path.remove_suffix(1);
   if (path.starts_with(kModelPath)) path = kModelPath;
   const auto* route = find_route(path);
-  if (route == kRoutes.end() || route->needs_key) authenticate(exchange);
+  if (route == kRoutes.end() || route->needs_key) access_.authenticate(exchange);
   if (route == kRoutes.end()) {
     const bool lacks_version = find_route(fmt::format("/v1{}", path)) != kRoutes.end();
     throw HttpError(404,
@@ -175,21 +161,12 @@ void Api::handle(Exchange& exchange) {
   (this->*route->answer)(exchange);
 }
 
-std::string Api::error_body(const HttpError& error) const { return openai_error_body(error); }
-
-std::string Api::error_event(const HttpError& error) const {
-  return server_sent_event(error_body(error));
+std::string Api::error_body(const Exchange& /*exchange*/, const HttpError& error) const {
+  return openai_error_body(error);
 }
 
-void Api::authenticate(Exchange& exchange) const {
-  bool known = keys_.empty();
-  for (const std::string& key : keys_) {
-    known |= same_key(bearer_token(exchange.header("Authorization")), key);
-    known |= same_key(exchange.header("x-api-key"), key);
-  }
-  if (known) return;
-  exchange.add_header("WWW-Authenticate", "Bearer");
-  throw HttpError(401, "the API key is missing or wrong", "invalid_api_key");
+std::string Api::error_event(const Exchange& exchange, const HttpError& error) const {
+  return server_sent_event(error_body(exchange, error));
 }
 
 chat::Model& Api::model() const {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "chat/model.h"
+#include "server/access.h"
 #include "server/field.h"
 #include "server/http.h"
 #include "server/openai_request.h"
@@ -17,18 +18,17 @@ namespace headrace::server {
 // The routes, and who may use them.
 class Api final : public Handler {
  public:
-  // With no keys, anyone may. With no aliases, the model goes by its own name.
-  Api(std::vector<std::string> keys, std::vector<std::string> aliases);
+  // With no aliases, the model goes by its own name.
+  Api(Access access, std::vector<std::string> aliases);
 
   // Until this is called, the answer is 503. The model must outlive every request.
   void serve(chat::Model& model);
 
   void handle(Exchange& exchange) override;
-  std::string error_body(const HttpError& error) const override;
-  std::string error_event(const HttpError& error) const override;
+  std::string error_body(const Exchange& exchange, const HttpError& error) const override;
+  std::string error_event(const Exchange& exchange, const HttpError& error) const override;
 
  private:
-  void authenticate(Exchange& exchange) const;
   chat::Model& model() const;
   void with_body(Exchange& exchange, const std::function<void(const Field&)>& use);
 
@@ -45,7 +45,7 @@ class Api final : public Handler {
   Json describe_model(const std::string& name) const;
   void generate(Exchange& exchange, Endpoint endpoint);
 
-  std::vector<std::string> keys_;
+  Access access_;
   std::vector<std::string> names_;
   std::int64_t created_;
   std::atomic<chat::Model*> model_ = nullptr;

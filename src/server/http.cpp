@@ -108,6 +108,7 @@ struct Service {
   Handler& handler;
   std::chrono::seconds timeout;
   std::size_t most_connections;
+  bool on_loopback = false;
   Flag draining = {};
   Flag stopping = {};
   std::atomic<std::size_t> bytes_in_flight = 0;
@@ -224,6 +225,8 @@ class SocketExchange final : public Exchange {
     return view(parser_.get()[boost::beast::string_view(name.data(), name.size())]);
   }
 
+  bool on_loopback() const override { return service_.on_loopback; }
+
   std::string read_body() override {
     check_body_size(parser_.content_length().value_or(0));
     if (!parser_.is_done() && boost::beast::iequals(parser_.get()["Expect"], "100-continue")) {
@@ -249,8 +252,10 @@ class SocketExchange final : public Exchange {
   }
 
   void respond(int status, std::string_view json) override {
-    add_header("Content-Type", "application/json");
-    add_header("Content-Length", std::to_string(json.size()));
+    if (status != 204) {
+      add_header("Content-Type", "application/json");
+      add_header("Content-Length", std::to_string(json.size()));
+    }
     std::string bytes = head(status);
     if (parser_.get().method() != http::verb::head) bytes += json;
     connection_.send(bytes);
@@ -302,11 +307,11 @@ class SocketExchange final : public Exchange {
     if (!error.code.empty()) note(error.code);
     if (streaming_) {
       note(fmt::format("then {}", error.status));
-      stream(service_.handler.error_event(error));
+      stream(service_.handler.error_event(*this, error));
       return;
     }
     if (error.status == 503) add_header("Retry-After", "1");
-    respond(error.status, service_.handler.error_body(error));
+    respond(error.status, service_.handler.error_body(*this, error));
   }
 
   void read_header() {
@@ -425,11 +430,12 @@ Tcp::acceptor listen_on(asio::io_context& context, const ListenOptions& options)
 class HttpServer::Impl {
  public:
   Impl(const ListenOptions& options, Handler& handler)
-      : service_{.handler = handler,
-                 .timeout = options.timeout,
-                 .most_connections = make_room_for_connections(options.long_requests)},
-        acceptor_(listen_on(context_, options)),
+      : acceptor_(listen_on(context_, options)),
         endpoint_(acceptor_.local_endpoint()),
+        service_{.handler = handler,
+                 .timeout = options.timeout,
+                 .most_connections = make_room_for_connections(options.long_requests),
+                 .on_loopback = endpoint_.address().is_loopback()},
         accepting_([this] { accept_connections(); }) {}
   Impl(const Impl&) = delete;
   Impl& operator=(const Impl&) = delete;
@@ -483,9 +489,9 @@ class HttpServer::Impl {
   }
 
   asio::io_context context_;  // Never run: it only makes sockets.
-  Service service_;
   Tcp::acceptor acceptor_;
   Tcp::endpoint endpoint_;
+  Service service_;
   std::list<std::future<void>> connections_;  // Destroying one waits for its thread.
   std::thread accepting_;
 };

@@ -43,6 +43,7 @@ class Exchange {
   virtual std::string_view method() const = 0;
   virtual std::string_view path() const = 0;  // Percent-decoded, without the query.
   virtual std::string_view header(std::string_view name) const = 0;
+  virtual bool on_loopback() const = 0;  // Whether the server listens there alone.
 
   // Throws an HttpError if the body is too large, too slow or badly framed.
   virtual std::string read_body() = 0;
@@ -70,10 +71,11 @@ class Handler {
   // Called on many threads at once. An Error that it throws is a 400 unless it is an HttpError.
   virtual void handle(Exchange& exchange) = 0;
 
-  virtual std::string error_body(const HttpError& error) const = 0;
+  // The request's header may be incomplete; its path is empty if not even that arrived.
+  virtual std::string error_body(const Exchange& exchange, const HttpError& error) const = 0;
 
   // The last event of a stream that failed.
-  virtual std::string error_event(const HttpError& error) const = 0;
+  virtual std::string error_event(const Exchange& exchange, const HttpError& error) const = 0;
 };
 
 struct ListenOptions {
