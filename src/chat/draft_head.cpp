@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/log.h"
+#include "base/shell.h"
 
 namespace headrace::chat {
 namespace {
@@ -46,19 +47,6 @@ std::string letters_and_digits(std::string_view text) {
     if (std::isalnum(c) != 0) kept += static_cast<char>(std::tolower(c));
   }
   return kept;
-}
-
-// As one word of a shell's command, and never a flag.
-std::string shell_word(std::string_view text) {
-  std::string word = (text.starts_with('-') ? "./" : "") + std::string(text);
-  const auto is_plain = [](unsigned char c) {
-    return std::isalnum(c) != 0 ||
-           std::string_view("_-+./:,@").find(static_cast<char>(c)) != std::string_view::npos;
-  };
-  if (std::ranges::all_of(word, is_plain)) return word;
-  std::string quoted = "'";
-  for (const char c : word) quoted += c == '\'' ? R"('"'"')" : std::string(1, c);
-  return quoted + "'";
 }
 
 // The command comes last, so that the rest of the line can be pasted.

@@ -1,31 +1,14 @@
 #include <fmt/core.h>
 
-#include <algorithm>
-#include <cctype>
 #include <string>
-#include <string_view>
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/shell.h"
 #include "cli/commands.h"
 #include "hub/hub.h"
 
 namespace headrace::cli {
-namespace {
-
-// So that a command can be pasted into a shell.
-std::string shell_word(const std::string& word) {
-  const auto is_plain = [](unsigned char c) {
-    return std::isalnum(c) != 0 ||
-           std::string_view("-_./:").find(static_cast<char>(c)) != std::string_view::npos;
-  };
-  if (std::ranges::all_of(word, is_plain)) return word;
-  std::string text = "'";
-  for (const char c : word) text += c == '\'' ? std::string(R"('\'')") : std::string(1, c);
-  return text + "'";
-}
-
-}  // namespace
 
 int run_pull(const PullOptions& options) {
   if (options.mtp_from.empty()) {
