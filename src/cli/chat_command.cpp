@@ -104,6 +104,7 @@ class Chat {
     const chat::Ending ending = show_reply(model_.prompts().build(next), answer);
     if (ending.finish == chat::Finish::failed) fail("{}", ending.outcome.error);
     if (ending.finish == chat::Finish::length) log::warn("the reply reached its limit of tokens");
+    if (ending.finish == chat::Finish::window) log::warn("the reply filled the window");
     for (const chat::Notice& notice : ending.notices) {
       // Loading has already said what is wrong with the head.
       if (notice.code != chat::kDraftHeadUnusable) log::warn("{}", notice.message);

@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <exception>
 #include <functional>
+#include <iterator>
 #include <limits>
 #include <memory>
 #include <new>
@@ -24,6 +25,7 @@
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/draft_flags.h"
+#include "text/utf8.h"
 
 namespace headrace::cli {
 namespace {
@@ -166,6 +168,10 @@ class Flags {
     });
   }
 
+  void on_or_off(const std::string& names, std::optional<bool>& target, const std::string& help) {
+    choice<bool>(names, {{"on", true}, {"off", false}}, help, [&target](bool on) { target = on; });
+  }
+
   CLI::Option* words(const std::string& names, const std::string& type,
                      std::vector<std::string>& target, const std::string& help) {
     return add(names, type + ",...", help, [&target](const auto& flag, const auto& value) {
@@ -203,11 +209,13 @@ void add_common(Flags& flags, std::string& model) {
               model = value;
             });
   flags.choice<log::Level>("--log-level",
-                           {{"debug", log::Level::debug},
+                           {{"trace", log::Level::trace},
+                            {"debug", log::Level::debug},
                             {"info", log::Level::info},
                             {"warn", log::Level::warn},
                             {"error", log::Level::error}},
-                           "The least that is logged (default: info)", log::set_level);
+                           "The least that is logged; only trace shows prompts (default: info)",
+                           log::set_level);
 }
 
 void add_hardware(Flags& flags, engine::Options& options) {
@@ -260,6 +268,12 @@ void add_drafts(Flags& flags, Options& options, std::string& mtp) {
 void add_sampling(Flags& flags, chat::SamplingOptions& options) {
   using Long = std::numeric_limits<std::int64_t>;
   flags.group("Sampling (a request beats a flag, and a flag beats the checkpoint)");
+  std::vector<std::pair<std::string, std::optional<chat::Preset>>> presets;
+  presets.reserve(chat::kPresetNames.size());
+  for (const auto name : chat::kPresetNames) presets.emplace_back(name, chat::find_preset(name));
+  flags.choice<std::optional<chat::Preset>>(
+      "--preset", presets, "Qwen's advised settings (default: auto, which follows thinking)",
+      [&options](std::optional<chat::Preset> preset) { options.preset = preset; });
   flags.integer("-n,--predict,--n-predict", options.max_tokens, -1, kMaxInt,
                 "The most tokens in a reply; -1 for as many as fit");
   flags.real("--temp,--temperature", options.temperature, chat::kTemperatureRange, "0 is greedy");
@@ -284,19 +298,42 @@ void add_sampling(Flags& flags, chat::SamplingOptions& options) {
                 "-1 for a random one each time");
 }
 
+void add_thinking(Flags& flags, chat::ModelOptions& options) {
+  chat::SteeringOptions& steering = options.steering;
+  flags.group("Thinking (a request beats a flag)");
+  flags.choice<std::optional<bool>>(
+      "--reasoning", {{"on", true}, {"off", false}, {"auto", std::nullopt}},
+      "Whether to think before answering; auto leaves it to the template",
+      [&options](std::optional<bool> thinking) { options.thinking = thinking; });
+  flags.integer("--reasoning-budget", steering.thinking_budget, -1, kMaxInt,
+                "The most tokens in a thought; 0 ends it at once (default: -1, no limit)");
+  flags.add("--reasoning-budget-message", "TEXT", "The last words of a thought that is cut short",
+            [&steering](const auto& flag, const auto& words) {
+              if (words.size() > chat::kMaxBudgetMessageBytes) {
+                fail("{} may have at most {} bytes", flag, chat::kMaxBudgetMessageBytes);
+              }
+              steering.budget_message = text::repair_utf8(words);
+            });
+  flags.on_or_off("--answer-guard", steering.answer_guard,
+                  "Make a turn go on that would end with no answer (default: on)");
+  flags.on_or_off("--loop-breaker", steering.loop_breaker,
+                  "Close a thought that repeats itself (default: on)");
+}
+
 void add_loading(Flags& flags, chat::ModelOptions& options, std::string& mtp) {
   using Scaling = checkpoint::Rope::Scaling;
   add_hardware(flags, options.engine);
   flags.automatic("--parallel", options.engine.parallel, engine::kMaxParallel,
                   fmt::format("Requests that run at once (default: {})", options.engine.parallel));
   add_drafts(flags, options, mtp);
+  add_thinking(flags, options);
   flags.group("Model");
-  flags.choice<std::optional<bool>>(
-      "--reasoning", {{"on", true}, {"off", false}, {"auto", std::nullopt}},
-      "Whether to think before answering; auto leaves it to the template",
-      [&options](std::optional<bool> thinking) { options.thinking = thinking; });
   flags.text("--chat-template-file", "FILE", options.template_file,
              "A Jinja template to use instead of the model's");
+  flags.add("--chat-template-kwargs,--default-chat-template-kwargs", "JSON",
+            "An object of variables for the template", [&options](const auto&, const auto& text) {
+              options.template_variables = chat::parse_template_variables(text);
+            });
   flags.choice<Scaling>(
       "--rope-scaling",
       {{"yarn", Scaling::yarn}, {"linear", Scaling::linear}, {"none", Scaling::none}},
@@ -307,6 +344,27 @@ void add_loading(Flags& flags, chat::ModelOptions& options, std::string& mtp) {
   flags.integer("--yarn-orig-ctx", options.rope.original_context, 1, kMaxInt,
                 "The window that the model was trained on");
   add_sampling(flags, options.sampling);
+}
+
+void add_access(Flags& flags, server::AccessOptions& options) {
+  flags.group("Access");
+  flags.words("--api-key", "KEY", options.keys, "Keys, one of which a request must carry")
+      ->envname("HEADRACE_API_KEY");
+  const auto files = std::make_shared<std::vector<std::string>>();
+  flags.add("--api-key-file", "FILE", "More keys, one on a line",
+            [files](const auto& flag, const auto& path) {
+              if (path.empty()) fail("{} may not be empty", flag);
+              files->push_back(path);
+            });
+  flags.afterwards([files, &options] {
+    for (const std::string& path : *files) {
+      std::ranges::move(server::read_key_file(path), std::back_inserter(options.keys));
+    }
+  });
+  flags.words("--allowed-origins", "ORIGIN", options.origins,
+              "Web sites whose pages may call the server, besides those on this machine");
+  flags.words("--allowed-hosts", "NAME", options.hosts,
+              "Public names by which a server with no key may be called");
 }
 
 // Makes the subcommand call `run` once the command line is parsed.
@@ -321,15 +379,13 @@ void on_parsed(const Flags& flags, const Options& options, int (*run)(const Opti
 }
 
 Flags serve_flags(CLI::App& app, ServeOptions& options) {
-  Flags flags(app, "serve", "Serve a model through the OpenAI API");
+  Flags flags(app, "serve", "Serve a model through the OpenAI and Anthropic APIs");
   add_common(flags, options.model);
   flags.group("Listener");
   flags.text("--host", "ADDRESS", options.host,
              fmt::format("0.0.0.0 is every interface (default: {})", options.host));
   flags.integer("--port", options.port, 0, 65535,
                 fmt::format("0 picks a free one (default: {})", options.port));
-  flags.words("--api-key", "KEY", options.access.keys, "Keys, one of which a request must carry")
-      ->envname("HEADRACE_API_KEY");
   flags.words("-a,--alias", "NAME", options.aliases, "The model's names in the API");
   flags.integer("--timeout", options.timeout_seconds, 1, kMaxTimeoutSeconds,
                 fmt::format("Seconds to wait for a silent client, or for a drain (default: {})",
@@ -337,6 +393,7 @@ Flags serve_flags(CLI::App& app, ServeOptions& options) {
   flags.integer("--max-queue", options.loading.engine.queue, 0, engine::kMaxQueue,
                 fmt::format("Requests that may wait; the next gets a 503 (default: {})",
                             options.loading.engine.queue));
+  add_access(flags, options.access);
   add_loading(flags, options.loading, options.mtp);
   return flags;
 }

@@ -6,6 +6,7 @@
 #include <csignal>
 #include <cstdint>
 #include <optional>
+#include <utility>
 
 #include "base/log.h"
 #include "chat/model.h"
@@ -40,7 +41,9 @@ int run_serve(const ServeOptions& options) {
 
   chat::ModelOptions loading = options.loading;
   std::optional<chat::Model> model;  // Declared first, to outlive the requests.
-  server::Api api(server::Access(options.access), options.aliases);
+  server::AccessOptions access = options.access;
+  access.own_name = options.host;
+  server::Api api(server::Access(std::move(access)), options.aliases);
   server::HttpServer http({.host = options.host,
                            .port = options.port,
                            .long_requests = loading.engine.parallel + loading.engine.queue,
@@ -48,14 +51,15 @@ int run_serve(const ServeOptions& options) {
                           api);
   log::info("listening on {}", http.url());
   if (!http.on_loopback() && options.access.keys.empty()) {
-    log::warn("anyone who can reach {} can use the model; --api-key restricts it", http.url());
+    log::warn("NO API KEY: anyone who can reach {} can use the model; --api-key restricts it",
+              http.url());
   }
 
   loading.draft_head = resolve_head(loading.draft_head, options.mtp);
   model.emplace(hub::resolve_model(options.model), options.model, loading);
   phase = Phase::serving;
   api.serve(*model);
-  log::info("ready: the OpenAI API is at {}/v1", http.url());
+  log::info("ready: the OpenAI API is at {0}/v1, and the Anthropic API at {0}", http.url());
 
   while (sem_wait(&stop_requested) != 0) continue;  // A signal interrupts the wait.
   log::info("finishing open requests; a second signal ends at once");

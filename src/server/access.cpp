@@ -199,7 +199,8 @@ bool Access::admit(Exchange& exchange) const {
   const std::string_view origin = exchange.header("Origin");
   const std::optional<Site> host = parse_site(exchange.header("Host"));
   const bool known_name = host && trusts_name(host->name);
-  const bool known_page = !origin.empty() && trusts_page(origin, known_name ? host->name : std::string());
+  const bool known_page =
+      !origin.empty() && trusts_page(origin, known_name ? host->name : std::string());
   const bool preflight = exchange.method() == "OPTIONS" && !origin.empty();
 
   exchange.add_header("Vary", "Origin");
@@ -232,7 +233,7 @@ void Access::authenticate(Exchange& exchange) const {
 bool Access::trusts_name(const std::string& name) const {
   const auto is_under = [&](std::string_view domain) { return name.ends_with(domain); };
   const auto matches = [&](const std::string& pattern) { return name_matches(pattern, name); };
-  return name.find('.') == name.npos || is_address(name) ||
+  return name.find('.') == name.npos || is_address(name) || name == lowered(options_.own_name) ||
          std::ranges::any_of(kPrivateDomains, is_under) ||
          std::ranges::any_of(options_.hosts, matches);
 }

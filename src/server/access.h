@@ -15,6 +15,7 @@ struct AccessOptions {
   std::vector<std::string> keys;
   std::vector<std::string> origins;  // SCHEME://NAME[:PORT], "null" or "*".
   std::vector<std::string> hosts;    // NAME or "*". In both lists, a NAME may start with "*.".
+  std::string own_name;              // What the server listens on.
 };
 
 // One key on a line; # starts a line of comment. Throws an Error if there is no key.

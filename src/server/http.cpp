@@ -35,10 +35,11 @@ using Clock = std::chrono::steady_clock;
 using namespace std::chrono_literals;
 
 constexpr std::size_t kReadBytes = std::size_t{16} << 10;
-constexpr std::size_t kMaxRefusals = 64;  // Connections past the limit that still get their 503.
+constexpr std::size_t kMaxRefusals = 64;  // Connections past the limit that still get their 429.
 constexpr std::size_t kOtherDescriptors = 64;  // For files, the log and the listener.
 constexpr std::size_t kMaxLoggedBytes = 200;
 constexpr auto kLinger = 5s;
+constexpr auto kRefusalPatience = 250ms;  // For the path of a request that will be refused.
 
 // A flag that poll can wait for.
 class Flag {
@@ -234,7 +235,8 @@ class SocketExchange final : public Exchange {
     }
     while (!parser_.is_done()) {
       const auto earned = std::chrono::seconds(body_bytes_ / kMinBodyBytesPerSecond);
-      const std::size_t size = parse_some(std::min(start_ + earned, Clock::now()));
+      const std::size_t size =
+          parse_some(std::min(start_ + earned, Clock::now()) + service_.timeout);
       body_bytes_ += size;
       const bool full = (service_.bytes_in_flight += size) > kMaxBytesInFlight;
       // Small requests still get through while large ones fill the allowance.
@@ -284,11 +286,8 @@ class SocketExchange final : public Exchange {
  private:
   void answer(bool admitted) {
     try {
-      if (!admitted) {
-        throw HttpError(
-            503, fmt::format("the server has {} connections open", service_.most_connections));
-      }
-      read_header();
+      if (!admitted) return turn_away();
+      read_header(start_ + std::min(service_.timeout, kMaxHeaderTime));
       service_.handler.handle(*this);
     } catch (const Disconnected&) {
       throw;
@@ -297,9 +296,22 @@ class SocketExchange final : public Exchange {
     } catch (const Error& error) {
       refuse({400, error.what()});
     } catch (const std::exception& error) {
-      log::error("a request failed: {}", error.what());
+      // The cause may quote the request.
+      log::error("a request failed inside the server; its reply and the trace log say why");
+      log::at(log::Level::trace, "the cause: {}", error.what());
       refuse({500, fmt::format("internal error: {}", error.what())});
     }
+  }
+
+  void turn_away() {
+    try {
+      read_header(start_ + kRefusalPatience);
+    } catch (const HttpError&) {
+      note("no valid header");
+    }
+    last_ = true;
+    refuse({429, fmt::format("the server has {} connections open", service_.most_connections),
+            "too_many_connections"});
   }
 
   // The message stays out of the log, because it may quote the request.
@@ -310,26 +322,27 @@ class SocketExchange final : public Exchange {
       stream(service_.handler.error_event(*this, error));
       return;
     }
-    if (error.status == 503) add_header("Retry-After", "1");
+    if (error.status == 429 || error.status == 503) add_header("Retry-After", "1");
     respond(error.status, service_.handler.error_body(*this, error));
   }
 
-  void read_header() {
+  void read_header(Clock::time_point deadline) {
     for (std::size_t size = 0; !parser_.is_header_done();) {
-      size += parse_some(start_);
+      size += parse_some(deadline);
       if (size > kMaxHeaderBytes) throw header_too_large();
     }
-    path_ = decode_path(view(parser_.get().target()));
   }
 
-  // Gives the parser its next piece, waiting until a timeout after `since`. Returns the size.
-  std::size_t parse_some(Clock::time_point since) {
+  // Gives the parser its next piece, waiting until the deadline. Returns the size.
+  std::size_t parse_some(Clock::time_point deadline) {
     boost::beast::flat_buffer& input = connection_.input();
     while (true) {
       if (input.size() > 0) {
         ErrorCode error;
         const std::size_t used = parser_.put(input.data(), error);
         input.consume(used);
+        // As early as can be, because the path decides the shape of an error.
+        if (path_.empty()) path_ = decode_path(view(parser_.get().target()));
         if (error == http::error::header_limit) throw header_too_large();
         if (error && error != http::error::need_more) {
           throw HttpError(400, "the request is not valid HTTP: " + error.message());
@@ -337,7 +350,7 @@ class SocketExchange final : public Exchange {
         if (used > 0 || !error) return used;
         if (input.size() > kMaxHeaderBytes) throw header_too_large();
       }
-      if (connection_.receive(since + service_.timeout) == 0) {
+      if (connection_.receive(deadline) == 0) {
         throw HttpError(408, "the request arrived too slowly");
       }
     }
@@ -357,7 +370,7 @@ class SocketExchange final : public Exchange {
   std::string head(int status) {
     status_ = status;
     keep_alive_ = parser_.is_done() && parser_.keep_alive() && (!streaming_ || chunked()) &&
-                  !service_.draining.raised();
+                  !last_ && !service_.draining.raised();
     return fmt::format("HTTP/1.1 {} {}\r\n{}Connection: {}\r\n\r\n", status,
                        view(http::obsolete_reason(http::int_to_status(status))), headers_,
                        keep_alive_ ? "keep-alive" : "close");
@@ -372,6 +385,7 @@ class SocketExchange final : public Exchange {
   std::string headers_;
   int status_ = 0;
   bool streaming_ = false;
+  bool last_ = false;  // The connection closes after this, whatever the client asks.
   bool keep_alive_ = false;
   std::string notes_;
 };

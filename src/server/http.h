@@ -16,6 +16,7 @@
 namespace headrace::server {
 
 inline constexpr std::size_t kMaxHeaderBytes = std::size_t{32} << 10;
+inline constexpr std::chrono::seconds kMaxHeaderTime{10};
 inline constexpr std::size_t kMaxBodyBytes = std::size_t{32} << 20;
 inline constexpr std::size_t kMaxBytesInFlight = std::size_t{512} << 20;  // Of all open requests.
 inline constexpr std::size_t kMinBodyBytesPerSecond = std::size_t{16} << 10;
@@ -82,7 +83,7 @@ struct ListenOptions {
   std::string host;
   int port = 0;           // 0 picks a free one.
   int long_requests = 0;  // How many the handler may keep open, each on a connection of its own.
-  // The patience for an idle connection, a whole header, a stalled body or reader, and a drain.
+  // The patience for an idle connection, a stalled request or reader, and a drain.
   std::chrono::seconds timeout{60};
 };
 
