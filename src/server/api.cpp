@@ -4,79 +4,34 @@
 
 #include <algorithm>
 #include <array>
-#include <chrono>
 #include <ctime>
 #include <mutex>
+#include <optional>
 #include <string_view>
 #include <utility>
 
-#include "server/openai_reply.h"
+#include "server/errors.h"
+#include "server/infill.h"
+#include "server/messages_request.h"
+#include "server/openai_request.h"
+#include "server/responses_request.h"
 #include "text/utf8.h"
 
 namespace headrace::server {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
-constexpr std::chrono::seconds kKeepAliveInterval{5};
 constexpr std::size_t kLargeBodyBytes = std::size_t{1} << 20;
-constexpr std::size_t kMaxTokenizedIds = std::size_t{1} << 23;
 constexpr std::string_view kModelPath = "/v1/models/";
 
-// Agents recognise this wording, and compact their history.
-HttpError past_the_window(Endpoint endpoint, int window, const std::string& count) {
-  return {400,
-          fmt::format("This model's maximum context length is {} tokens. However, your messages "
-                      "resulted in {} tokens. Please reduce the length of the messages.",
-                      window, count),
-          "context_length_exceeded", endpoint == Endpoint::chat ? "messages" : "prompt"};
-}
-
-std::vector<chat::Reply> start_replies(chat::Model& model, OpenAiRequest& request,
-                                       const chat::Wake& wake) {
-  std::vector<chat::Reply> replies;
-  try {
-    for (chat::Prompt& prompt : request.prompts) {
-      replies.push_back(model.generate(std::move(prompt), request.options, wake));
-    }
-  } catch (const engine::PromptTooLong& error) {
-    throw past_the_window(request.shape.endpoint, error.context, std::to_string(error.tokens));
-  } catch (const engine::QueueFull& error) {
-    throw HttpError(503, error.what(), "queue_full");
-  }
-  return replies;
-}
-
-std::string next_chunks(std::vector<chat::Reply>& replies, OpenAiReply& output) {
-  std::string chunks;
-  for (std::size_t i = 0; i < replies.size(); ++i) chunks += output.add(i, replies[i].take());
-  return chunks;
-}
-
-void send_whole(Exchange& exchange, std::vector<chat::Reply>& replies, OpenAiReply& output) {
-  while (!output.finished()) {
-    exchange.wait(std::chrono::hours(1));
-    next_chunks(replies, output);
-  }
-  exchange.respond(200, output.whole());
-}
-
-void send_stream(Exchange& exchange, std::vector<chat::Reply>& replies, OpenAiReply& output) {
-  exchange.stream(output.first_chunks());
-  Clock::time_point due = Clock::now() + kKeepAliveInterval;
-  while (!output.finished()) {
-    exchange.wait(std::chrono::ceil<std::chrono::milliseconds>(due - Clock::now()));
-    const std::string chunks = next_chunks(replies, output);
-    if (chunks.empty() && Clock::now() < due) continue;
-    exchange.stream(chunks.empty() ? output.keep_alive_chunk() : chunks);
-    due = Clock::now() + kKeepAliveInterval;
-  }
-  exchange.stream(output.last_chunks());
+std::string timestamp(std::time_t time) {
+  std::tm parts{};
+  std::array<char, 32> text{};
+  return {text.data(), std::strftime(text.data(), text.size(), "%FT%TZ", gmtime_r(&time, &parts))};
 }
 
 // llama-server sends `content`, and vLLM `prompt` or `messages`; their defaults differ.
 std::vector<Token> read_tokenized(const Field& body, const chat::Model& model, std::size_t most) {
-  if (body["messages"]) return model.prompts().build(read_conversation(body), most).tokens;
+  if (body["messages"]) return model.prompts().build(read_chat_conversation(body), most).tokens;
   const Field add_special = body.first_of({"add_special", "add_special_tokens"});
   return model.tokenizer().encode(*body.first_of({"content", "prompt"}).required().string(),
                                   {.add_special = add_special.boolean().value_or(!body["content"]),
@@ -88,7 +43,7 @@ Json tokenize_reply(const Field& body, const chat::Model& model) {
   const bool pieces = body["with_pieces"].boolean().value_or(false);
   const bool strings = body["return_token_strs"].boolean().value_or(false);
   const std::vector<Token> tokens =
-      read_tokenized(body, model, pieces || strings ? kMaxListedTokens : kMaxTokenizedIds);
+      read_tokenized(body, model, pieces || strings ? kMaxListedTokens : kMaxCountedTokens);
   Json reply{{"count", tokens.size()}, {"max_model_len", model.description().context}};
   if (strings) reply["token_strs"] = Json::array();
   reply["tokens"] = Json::array();
@@ -130,8 +85,14 @@ void Api::handle(Exchange& exchange) {
       Route{"GET", "/v1/health", &Api::report_health, false},
       Route{"GET", "/v1/models", &Api::list_models},
       Route{"GET", kModelPath, &Api::show_model},
-      Route{"POST", "/v1/chat/completions", &Api::complete_chat},
-      Route{"POST", "/v1/completions", &Api::complete_text},
+      Route{"POST", "/v1/chat/completions", &Api::generate<read_chat_request>},
+      Route{"POST", "/v1/completions", &Api::generate<read_completion_request>},
+      Route{"POST", "/v1/fim/completions", &Api::generate<read_fim_request>},
+      Route{"POST", "/infill", &Api::generate<read_infill_request>},
+      Route{"POST", "/v1/responses", &Api::generate<read_responses_request>},
+      Route{"POST", "/v1/responses/input_tokens", &Api::count_responses_tokens},
+      Route{"POST", "/v1/messages", &Api::generate<read_messages_request>},
+      Route{"POST", "/v1/messages/count_tokens", &Api::count_messages_tokens},
       Route{"POST", "/tokenize", &Api::tokenize},
       Route{"POST", "/detokenize", &Api::detokenize},
       Route{"POST", "/apply-template", &Api::apply_template},
@@ -147,11 +108,13 @@ void Api::handle(Exchange& exchange) {
   const auto* route = find_route(path);
   if (route == kRoutes.end() || route->needs_key) access_.authenticate(exchange);
   if (route == kRoutes.end()) {
-    const bool lacks_version = find_route(fmt::format("/v1{}", path)) != kRoutes.end();
-    throw HttpError(404,
-                    fmt::format("there is no route {}{}", path,
-                                lacks_version ? "; end the base URL with /v1" : ""),
-                    "not_found");
+    std::string_view advice;
+    if (find_route(fmt::format("/v1{}", path)) != kRoutes.end()) {
+      advice = "; end the base URL with /v1";
+    } else if (path.starts_with("/v1/") && find_route(path.substr(3)) != kRoutes.end()) {
+      advice = "; leave /v1 out of the base URL";
+    }
+    throw HttpError(404, fmt::format("there is no route {}{}", path, advice), "not_found");
   }
   if (route->method != (exchange.method() == "HEAD" ? "GET" : exchange.method())) {
     exchange.add_header("Allow", route->method == "GET" ? "GET, HEAD" : route->method);
@@ -161,12 +124,12 @@ void Api::handle(Exchange& exchange) {
   (this->*route->answer)(exchange);
 }
 
-std::string Api::error_body(const Exchange& /*exchange*/, const HttpError& error) const {
-  return openai_error_body(error);
+std::string Api::error_body(const Exchange& exchange, const HttpError& error) const {
+  return describe_error(vendor_of(exchange), error);
 }
 
-std::string Api::error_event(const Exchange& exchange, const HttpError& error) const {
-  return server_sent_event(error_body(exchange, error));
+std::string Api::error_event(const Exchange& /*exchange*/, const HttpError& /*error*/) const {
+  return {};  // Generation has sent it.
 }
 
 chat::Model& Api::model() const {
@@ -175,11 +138,10 @@ chat::Model& Api::model() const {
   return *loaded;
 }
 
-void Api::with_body(Exchange& exchange, const std::function<void(const Field&)>& use) {
+void Api::with_body(Exchange& exchange, Turns& turns,
+                    const std::function<void(const Field&)>& use) {
   const std::string text = exchange.read_body();
-  // Parsed and tokenised, a body takes many times its size, so bodies take turns. Large ones have
-  // a queue of their own, where they cannot hold up the rest.
-  const std::lock_guard turn(text.size() > kLargeBodyBytes ? parsing_large_ : parsing_);
+  const std::lock_guard turn(text.size() > kLargeBodyBytes ? turns.large : turns.small);
   exchange.wait({});  // The client may have left meanwhile.
   const Json body = parse_json(text, "the body");
   use(Field(body));
@@ -196,7 +158,11 @@ void Api::list_models(Exchange& exchange) {
   model();
   Json list = Json::array();
   for (const std::string& name : names_) list.push_back(describe_model(name));
-  exchange.respond(200, serialise({{"object", "list"}, {"data", list}}));
+  exchange.respond(200, serialise({{"object", "list"},
+                                   {"data", list},
+                                   {"has_more", false},
+                                   {"first_id", names_.front()},
+                                   {"last_id", names_.back()}}));
 }
 
 void Api::show_model(Exchange& exchange) {
@@ -208,19 +174,26 @@ void Api::show_model(Exchange& exchange) {
   exchange.respond(200, serialise(describe_model(name)));
 }
 
-void Api::complete_chat(Exchange& exchange) { generate(exchange, Endpoint::chat); }
+void Api::count_messages_tokens(Exchange& exchange) {
+  exchange.respond(200, serialise({{"input_tokens", count(exchange, read_messages_conversation)}}));
+}
 
-void Api::complete_text(Exchange& exchange) { generate(exchange, Endpoint::completions); }
+void Api::count_responses_tokens(Exchange& exchange) {
+  exchange.respond(200,
+                   serialise({{"object", "response.input_tokens"},
+                              {"input_tokens", count(exchange, read_responses_conversation)}}));
+}
 
 void Api::tokenize(Exchange& exchange) {
   std::string reply;
-  with_body(exchange, [&](const Field& body) { reply = serialise(tokenize_reply(body, model())); });
+  with_body(exchange, parsing_,
+            [&](const Field& body) { reply = serialise(tokenize_reply(body, model())); });
   exchange.respond(200, reply);
 }
 
 void Api::detokenize(Exchange& exchange) {
   std::string text;
-  with_body(exchange, [&](const Field& body) {
+  with_body(exchange, parsing_, [&](const Field& body) {
     const int vocabulary = model().description().vocabulary;
     text =
         model().tokenizer().decode(body["tokens"].required().tokens(vocabulary, kMaxListedTokens));
@@ -230,11 +203,13 @@ void Api::detokenize(Exchange& exchange) {
 
 void Api::apply_template(Exchange& exchange) {
   std::string text;
-  with_body(exchange,
-            [&](const Field& body) { text = model().prompts().render(read_conversation(body)); });
+  with_body(exchange, parsing_, [&](const Field& body) {
+    text = model().prompts().render(read_chat_conversation(body));
+  });
   exchange.respond(200, serialise({{"prompt", text}}));
 }
 
+// With the keys of OpenAI, Anthropic and vLLM.
 Json Api::describe_model(const std::string& name) const {
   const int window = model().description().context;
   return {{"id", name},
@@ -242,30 +217,30 @@ Json Api::describe_model(const std::string& name) const {
           {"created", created_},
           {"owned_by", "headrace"},
           {"max_model_len", window},
-          {"context_length", window}};
+          {"context_length", window},
+          {"type", "model"},
+          {"display_name", name},
+          {"created_at", timestamp(created_)},
+          {"lifecycle", "active"},
+          {"max_input_tokens", window}};
 }
 
-void Api::generate(Exchange& exchange, Endpoint endpoint) {
-  chat::Model& loaded = model();
-  OpenAiRequest request;
-  with_body(exchange, [&](const Field& body) {
-    try {
-      request = read_openai_request(endpoint, body, loaded, names_.front());
-    } catch (const text::TooManyTokens& error) {
-      throw past_the_window(endpoint, loaded.description().context,
-                            fmt::format("more than {}", error.most));
-    }
+std::size_t Api::count(Exchange& exchange, chat::Conversation (*read)(const Field& body)) {
+  const chat::PromptBuilder& prompts = model().prompts();
+  std::size_t tokens = 0;
+  with_body(exchange, counting_, [&](const Field& body) {
+    tokens = prompts.build(read(body), kMaxCountedTokens).tokens.size();
   });
-  OpenAiReply output(request, loaded.tokenizer());
-  // Whatever unwinds past these, such as a disconnect, cancels them.
-  std::vector<chat::Reply> replies =
-      start_replies(loaded, request, {.call = exchange.waker(), .on_deltas = request.shape.stream});
-  if (request.shape.stream) {
-    send_stream(exchange, replies, output);
-  } else {
-    send_whole(exchange, replies, output);
-  }
-  exchange.note(output.summary());
+  return tokens;
+}
+
+template <RequestReader read>
+void Api::generate(Exchange& exchange) {
+  const Served served{.model = model(), .name = names_.front()};
+  std::optional<Generation> generation;
+  with_body(exchange, parsing_,
+            [&](const Field& body) { generation.emplace(exchange, read, body, served); });
+  generation->send();
 }
 
 }  // namespace headrace::server

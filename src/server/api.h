@@ -9,8 +9,8 @@
 #include "chat/model.h"
 #include "server/access.h"
 #include "server/field.h"
+#include "server/generation.h"
 #include "server/http.h"
-#include "server/openai_request.h"
 #include "server/turnstile.h"
 
 namespace headrace::server {
@@ -29,28 +29,37 @@ class Api final : public Handler {
   std::string error_event(const Exchange& exchange, const HttpError& error) const override;
 
  private:
+  // Parsed and tokenised, a body takes many times its size, so bodies take turns. Large ones have
+  // a queue of their own, where they cannot hold up the rest.
+  struct Turns {
+    Turnstile small{8};
+    Turnstile large{1};
+  };
+
   chat::Model& model() const;
-  void with_body(Exchange& exchange, const std::function<void(const Field&)>& use);
+  void with_body(Exchange& exchange, Turns& turns, const std::function<void(const Field&)>& use);
 
   void greet(Exchange& exchange);
   void report_health(Exchange& exchange);
   void list_models(Exchange& exchange);
   void show_model(Exchange& exchange);
-  void complete_chat(Exchange& exchange);
-  void complete_text(Exchange& exchange);
+  template <RequestReader read>
+  void generate(Exchange& exchange);
+  void count_messages_tokens(Exchange& exchange);
+  void count_responses_tokens(Exchange& exchange);
   void tokenize(Exchange& exchange);
   void detokenize(Exchange& exchange);
   void apply_template(Exchange& exchange);
 
   Json describe_model(const std::string& name) const;
-  void generate(Exchange& exchange, Endpoint endpoint);
+  std::size_t count(Exchange& exchange, chat::Conversation (*read)(const Field& body));
 
   Access access_;
   std::vector<std::string> names_;
   std::int64_t created_;
   std::atomic<chat::Model*> model_ = nullptr;
-  Turnstile parsing_{8};
-  Turnstile parsing_large_{1};
+  Turns parsing_;
+  Turns counting_;  // A count never waits behind a prompt.
 };
 
 }  // namespace headrace::server

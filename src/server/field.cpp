@@ -47,6 +47,14 @@ bool Field::is_string() const { return value_ != nullptr && value_->is_string();
 
 bool Field::is_list() const { return value_ != nullptr && value_->is_array(); }
 
+bool Field::is_object() const { return value_ != nullptr && value_->is_object(); }
+
+bool Field::is_boolean() const { return value_ != nullptr && value_->is_boolean(); }
+
+bool Field::is(std::string_view word) const {
+  return is_string() && value_->get_ref<const std::string&>() == word;
+}
+
 Field Field::operator[](std::string_view key) const {
   const Json* member = nullptr;
   if (object()) {
@@ -142,8 +150,7 @@ void Field::refuse(std::string_view reason, std::string code) const {
 }
 
 void Field::unsupported() const {
-  refuse(fmt::format("is {}, which is not supported yet", describe(value_)),
-         "unsupported_parameter");
+  refuse(fmt::format("is {}, which is not supported", describe(value_)), "unsupported_parameter");
 }
 
 void Field::check_list(std::size_t most) const {
@@ -162,5 +169,7 @@ std::string token_id_range(int vocabulary) {
 std::string serialise(const Json& json) {
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
+
+std::string quote(std::string_view text) { return serialise(Json(text)); }
 
 }  // namespace headrace::server

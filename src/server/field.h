@@ -23,10 +23,17 @@ class Field {
   // The body must be an object, and outlive its fields.
   explicit Field(const Json& body);
 
+  static Field absent() { return {nullptr, {}}; }
+
   explicit operator bool() const { return value_ != nullptr; }
   const Json& json() const { return *value_; }
   bool is_string() const;
   bool is_list() const;
+  bool is_object() const;
+  bool is_boolean() const;
+
+  // Whether it is this string. Any other value, of any type, is not.
+  bool is(std::string_view word) const;
 
   // A member of this object. An absent field has only absent members.
   Field operator[](std::string_view key) const;
@@ -70,5 +77,6 @@ std::string token_id_range(int vocabulary);
 
 // Compact JSON. Bytes that are not UTF-8, as in a file's name, are replaced.
 std::string serialise(const Json& json);
+std::string quote(std::string_view text);
 
 }  // namespace headrace::server

@@ -1,0 +1,99 @@
+#include "server/generation.h"
+
+#include <chrono>
+#include <utility>
+
+#include "server/errors.h"
+
+namespace headrace::server {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr std::chrono::seconds kKeepAliveInterval{5};
+
+}  // namespace
+
+Generation::Generation(Exchange& exchange, RequestReader read, const Field& body,
+                       const Served& served)
+    : exchange_(exchange) {
+  const Vendor vendor = vendor_of(exchange);
+  const int window = served.model.description().context;
+  Request request{.prompt_field = "prompt", .options = {}};
+  try {
+    request = read(body, served);
+    output_ = std::move(request.output);
+    if (request.conversation) {
+      // Claude Code reads the count out of the error.
+      const std::size_t most =
+          vendor == Vendor::anthropic ? kMaxCountedTokens : most_counted_tokens(served.model);
+      request.prompts.push_back(served.model.prompts().build(*request.conversation, most));
+    }
+    start(request, served.model);
+  } catch (const text::TooManyTokens& error) {
+    overflow_ = past_the_window(vendor, window, fmt::format("more than {}", error.most),
+                                request.prompt_field);
+  } catch (const engine::PromptTooLong& error) {
+    overflow_ = past_the_window(vendor, window, std::to_string(error.tokens), request.prompt_field);
+  } catch (const engine::QueueFull& error) {
+    throw HttpError(503, error.what(), "queue_full");
+  }
+  if (overflow_ && !(output_ && output_->streams_overflow())) throw *overflow_;
+}
+
+void Generation::start(Request& request, chat::Model& model) {
+  const chat::Wake wake{.call = exchange_.waker(), .on_deltas = output_->shape().stream};
+  for (chat::Prompt& prompt : request.prompts) {
+    prompt.notices.insert(prompt.notices.end(), request.notices.begin(), request.notices.end());
+    output_->expect(prompt);
+    replies_.push_back(model.generate(std::move(prompt), request.options, wake));
+  }
+}
+
+void Generation::send() {
+  if (output_->shape().stream) {
+    stream();
+  } else {
+    output_->begin();
+    while (!output_->finished()) {
+      exchange_.wait(std::chrono::hours(1));
+      collect();
+    }
+    exchange_.respond(200, output_->whole());
+  }
+  exchange_.note(output_->summary());
+}
+
+void Generation::collect() {
+  for (std::size_t i = 0; i < replies_.size(); ++i) output_->add(i, replies_[i].take());
+}
+
+void Generation::stream() {
+  try {
+    if (overflow_) throw *overflow_;
+    output_->begin();
+    exchange_.stream(output_->take_events());
+    Clock::time_point due = Clock::now() + kKeepAliveInterval;
+    while (!output_->finished()) {
+      exchange_.wait(std::chrono::ceil<std::chrono::milliseconds>(due - Clock::now()));
+      collect();
+      std::string events = output_->take_events();
+      if (events.empty()) {
+        if (Clock::now() < due) continue;
+        output_->keep_alive();
+        events = output_->take_events();
+      }
+      exchange_.stream(events);
+      due = Clock::now() + kKeepAliveInterval;
+    }
+  } catch (const Disconnected&) {
+    throw;
+  } catch (const std::exception& error) {
+    const auto* known = dynamic_cast<const HttpError*>(&error);
+    output_->fail(known != nullptr ? *known : HttpError(500, error.what()));
+    exchange_.stream(output_->take_events());
+    throw;  // For the log.
+  }
+}
+
+}  // namespace headrace::server
