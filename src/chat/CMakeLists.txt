@@ -1,4 +1,5 @@
 headrace_layer(chat
-  SOURCES draft_head.cpp model.cpp options.cpp prompt.cpp reply.cpp reply_parser.cpp
+  SOURCES conversation.cpp history.cpp infill.cpp presets.cpp template_input.cpp
+          draft_head.cpp model.cpp options.cpp prompt.cpp reply.cpp reply_parser.cpp
           reply_writer.cpp stop_matcher.cpp
   USES base text checkpoint engine)

@@ -48,6 +48,9 @@ struct Message {
   std::vector<std::string> tool_references = {};  // Tools whose schemas follow the content.
 };
 
+// Claude Code starts a system message with a line that changes from request to request.
+std::string without_billing_header(std::string_view text);
+
 // Adds a part of a list of texts to the content. Set the role first.
 void append_text(Message& message, std::string_view part);
 
@@ -57,7 +60,7 @@ struct Conversation {
   ToolChoice tool_choice;
   std::shared_ptr<const Json> variables;  // Null, or an object. These win over the next two.
   std::optional<bool> thinking;
-  std::optional<std::string> reasoning_effort;  // Any word. "none" turns thinking off by default.
+  std::optional<std::string> reasoning_effort;  // Any word. Stands in for `thinking` too.
   bool add_generation_prompt = true;
   bool continue_final_message = false;  // The reply continues it. Wins over the one above.
 };

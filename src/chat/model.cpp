@@ -30,7 +30,8 @@ PromptBuilder make_prompt_builder(const std::filesystem::path& path,
       .source = replaced ? read_text_file(options.template_file) : checkpoint.chat_template,
       .bos_token = checkpoint.bos_token,
       .eos_token = checkpoint.eos_token,
-      .thinking = options.thinking};
+      .thinking = options.thinking,
+      .variables = options.template_variables};
   if (spec.source && trim(*spec.source).empty()) {
     if (replaced) fail("{}: is empty; expected a Jinja template", options.template_file.string());
     spec.source.reset();
@@ -44,17 +45,6 @@ PromptBuilder make_prompt_builder(const std::filesystem::path& path,
     if (replaced) fail("{}: {}", options.template_file.string(), error.what());
     fail("{}: {}; --chat-template-file replaces the model's template", path.string(), error.what());
   }
-}
-
-SamplingOptions recommended(const checkpoint::SamplingDefaults& defaults) {
-  SamplingOptions options;
-  options.temperature = defaults.temperature;
-  options.top_k = defaults.top_k;
-  options.top_p = defaults.top_p;
-  options.min_p = defaults.min_p;
-  options.repetition_penalty = defaults.repetition_penalty;
-  options.presence_penalty = defaults.presence_penalty;
-  return options;
 }
 
 engine::Options without_padding(engine::Options options, int token_count) {
@@ -86,7 +76,7 @@ Model::Model(const std::filesystem::path& path, std::string_view given,
     : name_(checkpoint.name),
       tokenizer_(checkpoint.tokenizer),
       prompts_(make_prompt_builder(path, checkpoint, options, tokenizer_)),
-      defaults_(overlay(options.sampling, recommended(checkpoint.sampling))),
+      defaults_(checkpoint, options.sampling),
       end_tokens_(checkpoint.stop_tokens),
       token_count_(
           std::min(static_cast<int>(tokenizer_.size()), checkpoint.architecture.vocabulary)),
@@ -110,7 +100,7 @@ Reply Model::generate(Prompt prompt, const ReplyOptions& options, Wake wake) {
   if (std::cmp_greater(prompt.tokens.size(), description().context)) {
     throw engine::PromptTooLong(static_cast<int>(prompt.tokens.size()), description().context);
   }
-  const SamplingOptions sampling = overlay(options.sampling, defaults_);
+  const SamplingOptions sampling = defaults_.resolve(options.sampling, prompt);
   engine::Request request;
   request.sampling = sampling_params(sampling);
   request.sampling.logit_bias = options.logit_bias;
@@ -135,7 +125,7 @@ std::vector<Token> Model::stop_tokens(const ReplyOptions& options, const Prompt&
   std::vector<Token> tokens = options.stop_tokens;
   if (!options.ignore_eos) {
     tokens.insert(tokens.end(), end_tokens_.begin(), end_tokens_.end());
-    if (prompt.turn_end) tokens.push_back(*prompt.turn_end);
+    tokens.insert(tokens.end(), prompt.stop_tokens.begin(), prompt.stop_tokens.end());
   }
   // A special token is left out of the text, where a stop string that spells it would be sought.
   for (const std::string& stop : options.stop_strings) {

@@ -7,6 +7,7 @@
 
 #include "chat/draft_head.h"
 #include "chat/options.h"
+#include "chat/presets.h"
 #include "chat/prompt.h"
 #include "chat/reply.h"
 #include "chat/reply_options.h"
@@ -45,7 +46,7 @@ class Model {
   std::string name_;
   text::Tokenizer tokenizer_;
   PromptBuilder prompts_;
-  SamplingOptions defaults_;
+  SamplingDefaults defaults_;
   std::vector<Token> end_tokens_;
   int token_count_;  // Rows past these are padding.
   int capacity_;

@@ -5,10 +5,10 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
-#include <string>
 #include <string_view>
 
 #include "base/json.h"
+#include "chat/steering_options.h"
 #include "checkpoint/architecture.h"
 #include "checkpoint/draft_head.h"
 #include "engine/engine.h"
@@ -77,9 +77,7 @@ struct ModelOptions {
   std::optional<bool> thinking;  // For a conversation that does not say. Unset: the template's way.
   std::filesystem::path template_file;             // Replaces the checkpoint's template.
   std::shared_ptr<const Json> template_variables;  // Null, or from parse_template_variables.
-  std::optional<int> thinking_budget;   // For a request that gives none. 0 ends a thought at once.
-  std::string thinking_budget_message;  // Written at the end of a thought that the budget cuts.
-  bool answer_guard = true;             // For a request that does not say.
+  SteeringOptions steering;
 };
 
 // Reads --chat-template-kwargs. Throws an Error that names the flag.

@@ -1,7 +1,7 @@
 // Settles the sampling of a reply from the request, the flags, Qwen's presets and the checkpoint.
 #pragma once
 
-#include <cstdint>
+#include <map>
 
 #include "chat/options.h"
 #include "chat/prompt.h"
@@ -15,13 +15,18 @@ class SamplingDefaults {
   SamplingDefaults(const checkpoint::Checkpoint& checkpoint, const SamplingOptions& flags);
 
   // Each setting comes from the first of these to give it: the request, a preset that the request
-  // names, the flags, a preset that they name, a fine-tune's own values, the preset for the
-  // prompt's thinking mode, the checkpoint. Throws an Error if the model lacks a named preset.
+  // names, the flags, a preset that they name, the checkpoint. Where none is named, a sampled chat
+  // on a checkpoint with Qwen's own values takes the preset of its thinking mode in their place.
+  // Throws an Error if the request names a preset that the model lacks.
   SamplingOptions resolve(const SamplingOptions& request, const Prompt& prompt) const;
 
  private:
+  SamplingOptions named(std::optional<Preset> preset) const;
+
+  std::map<Preset, SamplingOptions> presets_;  // Empty unless the model is one of Qwen's families.
   SamplingOptions flags_;
   SamplingOptions checkpoint_;
+  std::optional<Preset> for_thinking_;  // Unset if the checkpoint has values of its own.
 };
 
 }  // namespace headrace::chat

@@ -1,15 +1,12 @@
 #include "chat/prompt.h"
 
-#include <nlohmann/json.hpp>
-
 #include <algorithm>
-#include <array>
-#include <limits>
 #include <string_view>
 #include <utility>
 
 #include "base/error.h"
 #include "base/trim.h"
+#include "chat/template_input.h"
 
 namespace headrace::chat {
 namespace {
@@ -20,180 +17,180 @@ constexpr std::string_view kChatMl =
     "{% endfor %}"
     "{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}";
 
-// A message's origin is its index. This one is for tools and template variables.
-constexpr text::Origin kFromRequest = std::numeric_limits<text::Origin>::max();
+// Follows an answer that is to be continued. Its space shows whether the template trims.
+constexpr std::string_view kEndOfPrefill = "END_OF_THE_PREFILL ";
 
-std::string_view role_name(Role role) {
-  constexpr std::array<std::string_view, 4> kNames{"system", "user", "assistant", "tool"};
-  return kNames.at(static_cast<std::size_t>(role));
-}
-
-void append_paragraph(std::string& text, std::string_view paragraph) {
-  if (!text.empty() && !paragraph.empty()) text += "\n\n";
-  text += paragraph;
-}
-
-// Qwen's templates take a user's message that is wrapped as a tool's result for one.
-bool is_query(const Message& message) {
-  const std::string_view content = trim(message.content);
-  return message.role == Role::user &&
-         !(content.starts_with("<tool_response>") && content.ends_with("</tool_response>"));
-}
-
-// Templates need an object, and clients send back calls that the model broke.
-Json arguments_object(const std::string& arguments) {
-  if (trim(arguments).empty()) return Json::object();
-  try {
-    Json parsed = parse_json(arguments, "arguments");
-    if (parsed.is_object()) return parsed;
-  } catch (const Error&) {
-    // Shown to the model as text, below.
-  }
-  return {{"arguments", arguments}};
-}
-
-Json template_message(const Message& message) {
-  Json json{{"role", role_name(message.role)}, {"content", message.content}};
-  if (!message.reasoning.empty()) json["reasoning_content"] = message.reasoning;
-  if (!message.tool_call_id.empty()) json["tool_call_id"] = message.tool_call_id;
-  if (!message.name.empty()) json["name"] = message.name;
-  for (const ToolCall& call : message.tool_calls) {
-    json["tool_calls"].push_back(
-        {{"id", call.id},
-         {"type", "function"},
-         {"function", {{"name", call.name}, {"arguments", arguments_object(call.arguments)}}}});
-  }
-  return json;
-}
-
-// Qwen3.8's template, the one that has levels, raises on any but these three.
-std::string_view template_effort(std::string_view effort) {
-  if (effort == "minimal" || effort == "low") return "low";
-  return effort == "medium" ? "medium" : "xhigh";
-}
-
-text::Origin origin_of(std::string_view variable, std::optional<std::size_t> index) {
-  if (variable == "messages" && index) return static_cast<text::Origin>(*index);
-  return variable == "bos_token" || variable == "eos_token" ? text::kFromTemplate : kFromRequest;
-}
+bool holds(std::string_view text, std::string_view part) { return text.find(part) != text.npos; }
 
 std::vector<text::ProtectedRange> protected_ranges(const text::RenderedText& rendered,
-                                                   const std::vector<Message>& messages) {
+                                                   const History& history) {
+  std::vector<bool> unparsed;
+  unparsed.reserve(history.turns.size());
+  for (const Turn& turn : history.turns) unparsed.push_back(is_unparsed_reply(turn.message));
+
   std::vector<text::ProtectedRange> ranges;
   for (const text::Run& run : rendered.runs) {
     if (run.origin == text::kFromTemplate) continue;
     text::Protect protect = text::Protect::all_added;
     if (run.origin != kFromRequest) {
-      const Role role = messages.at(run.origin).role;
       // A template may build a control token around the role's name.
-      if (rendered.text.compare(run.begin, run.end - run.begin, role_name(role)) == 0) continue;
-      // An earlier reply holds <think> and <tool_call> as the model wrote them.
-      if (role == Role::assistant) protect = text::Protect::special;
+      if (rendered.view(run) == role_name(history.turns.at(run.origin).message.role)) continue;
+      if (unparsed[run.origin]) protect = text::Protect::special;
     }
     ranges.push_back({.begin = run.begin, .end = run.end, .protect = protect});
   }
   return ranges;
 }
 
+// Where the template's own last words leave the model.
 ReplyStart reply_start(const text::RenderedText& rendered) {
   if (rendered.runs.empty() || rendered.runs.back().origin != text::kFromTemplate) {
     return ReplyStart::undecided;
   }
-  const std::string_view tail =
-      trim(std::string_view(rendered.text).substr(rendered.runs.back().begin));
+  const std::string_view tail = trim(rendered.view(rendered.runs.back()));
   if (tail.ends_with(kThinkOpen)) return ReplyStart::reasoning;
   return tail.ends_with(kThinkClose) ? ReplyStart::content : ReplyStart::undecided;
 }
 
+// Cuts off the end of the last turn, and returns the part of the answer that is left.
+std::string reopen_answer(text::RenderedText& rendered, const History& history) {
+  const std::string_view mark = trim(kEndOfPrefill);
+  const auto last_turn = static_cast<text::Origin>(history.turns.size() - 1);
+  const auto run = std::find_if(rendered.runs.rbegin(), rendered.runs.rend(), [&](const auto& one) {
+    return one.origin == last_turn && holds(rendered.view(one), mark);
+  });
+  if (run == rendered.runs.rend()) {
+    fail("the chat template leaves out the end of the last message, so it cannot be continued");
+  }
+  std::string_view answer = rendered.view(*run);
+  const std::size_t end = answer.rfind(mark);
+  const bool trims = !answer.substr(end).starts_with(kEndOfPrefill);
+  answer = answer.substr(0, end);
+  if (trims) answer = answer.substr(0, answer.find_last_not_of(" \t\r\n") + 1);
+  const std::size_t size = run->begin + answer.size();
+  std::string begun(trim(answer).empty() ? "" : answer);
+  rendered.truncate(size);
+  return begun;
+}
+
+void check_tool_choice(const Conversation& conversation) {
+  const ToolChoice& choice = conversation.tool_choice;
+  if (choice.kind == ToolChoice::Kind::required && conversation.tools.empty()) {
+    fail("'tool_choice' demands a call, but 'tools' offers none");
+  }
+  const auto is_named = [&](const Tool& tool) { return tool.name == choice.name; };
+  if (choice.kind == ToolChoice::Kind::named &&
+      std::ranges::none_of(conversation.tools, is_named)) {
+    fail("'tool_choice' names '{:.100}', which is not among the 'tools'", choice.name);
+  }
+}
+
 }  // namespace
+
+struct PromptBuilder::Rendering {
+  History history;
+  text::RenderedText rendered;
+  ReplyStart start = ReplyStart::undecided;
+  std::string prefill;
+};
 
 PromptBuilder::PromptBuilder(TemplateSpec spec, const text::Tokenizer& tokenizer)
     : spec_(std::move(spec)),
       tokenizer_(tokenizer),
       template_(spec_.source ? *spec_.source : kChatMl),
-      renders_late_system_(renders_late_system()) {}
+      habits_(find_habits()) {}
 
 std::string PromptBuilder::render(const Conversation& conversation) const {
-  return render(conversation, normalise(conversation.messages)).text;
+  return make_rendering(conversation).rendered.text;
 }
 
 Prompt PromptBuilder::build(const Conversation& conversation, std::size_t most_tokens) const {
-  const std::vector<Message> messages = normalise(conversation.messages);
-  const text::RenderedText rendered = render(conversation, messages);
-  const std::vector<text::ProtectedRange> ranges = protected_ranges(rendered, messages);
-  Prompt prompt{.tokens = tokenizer_.encode(
-                    rendered.text, {.protected_ranges = ranges, .most_tokens = most_tokens}),
-                .start = reply_start(rendered)};
-  if (const auto end = tokenizer_.find("<|im_end|>")) prompt.stop_tokens.push_back(*end);
+  check_tool_choice(conversation);
+  Rendering rendering = make_rendering(conversation);
+  const std::vector<text::ProtectedRange> ranges =
+      protected_ranges(rendering.rendered, rendering.history);
+  const bool opens_turn = conversation.add_generation_prompt || conversation.continue_final_message;
+  Prompt prompt{.tokens = tokenizer_.encode(rendering.rendered.text, {.protected_ranges = ranges,
+                                                                      .most_tokens = most_tokens}),
+                .start = rendering.start,
+                .is_chat = true,
+                .awaits_answer = opens_turn && rendering.prefill.empty(),
+                .prefill = std::move(rendering.prefill),
+                .tool_choice = conversation.tool_choice};
   if (prompt.tokens.empty()) fail("the chat template rendered nothing for this conversation");
+  // Base models do not list it.
+  if (const auto end = tokenizer_.find("<|im_end|>")) prompt.stop_tokens.push_back(*end);
   if (!spec_.source) {
     prompt.notices.push_back(
         {"no_chat_template", "The model has no chat template, so plain ChatML was used."});
   }
-  if (!conversation.tools.empty()) {
-    prompt.notices.push_back(
-        {"tool_calls_not_parsed",
-         "Tool calls are not parsed yet: they stay in the content, as the model wrote them."});
+  if (!conversation.tools.empty() && conversation.tool_choice.kind != ToolChoice::Kind::none) {
+    offer_tools(conversation, prompt);
   }
   return prompt;
 }
 
-text::RenderedText PromptBuilder::render(const Conversation& conversation,
-                                         const std::vector<Message>& messages) const {
-  Json variables = conversation.variables ? *conversation.variables : Json::object();
-  // emplace keeps a value that is there.
-  if (const auto thinking = conversation.thinking ? conversation.thinking : spec_.thinking) {
-    variables.emplace("enable_thinking", *thinking);
+PromptBuilder::Rendering PromptBuilder::make_rendering(const Conversation& conversation) const {
+  Rendering out;
+  out.history = make_history(conversation, habits_);
+  History& history = out.history;
+  if (history.prefill == Prefill::answer) history.turns.back().message.content += kEndOfPrefill;
+  out.rendered =
+      without_disguises(apply_template(template_, spec_, conversation, history), history);
+  out.start = reply_start(out.rendered);
+  if (history.prefill == Prefill::answer) {
+    out.prefill = reopen_answer(out.rendered, history);
+    out.start = ReplyStart::content;
+  } else if (history.prefill == Prefill::thought) {
+    if (out.start != ReplyStart::reasoning) {
+      out.rendered.append(fmt::format("{}\n", kThinkOpen), text::kFromTemplate);
+    }
+    out.rendered.append(history.thought, kFromRequest);
+    out.start = ReplyStart::reasoning;
   }
-  if (conversation.reasoning_effort) {
-    variables.emplace("reasoning_effort", template_effort(*conversation.reasoning_effort));
-  }
-  variables.emplace("documents", nullptr);
-  variables["bos_token"] = spec_.bos_token;
-  variables["eos_token"] = spec_.eos_token;
-  variables["add_generation_prompt"] = conversation.add_generation_prompt;
-  variables["tools"] = Json();
-  Json& list = variables["messages"] = Json::array();
-  for (const Message& message : messages) list.push_back(template_message(message));
+  return out;
+}
 
+// Empty if the template fails on it.
+std::string PromptBuilder::probe(const Conversation& conversation) const {
+  History history;
+  for (const Message& message : conversation.messages) history.turns.push_back({message});
   try {
-    return template_.render(variables, origin_of);
-  } catch (const text::jinja::Raised& raised) {
-    fail("the chat template refused the conversation: {}", raised.what());
+    return apply_template(template_, spec_, conversation, history).text;
+  } catch (const Error&) {
+    return {};
   }
 }
 
 // Templates render a system message that is not the first, raise on it, or silently drop it.
-bool PromptBuilder::renders_late_system() const {
+TemplateHabits PromptBuilder::find_habits() const {
   const std::string marker = "a late system message";
-  try {
-    const std::vector<Message> probe{{Role::user, "a question"}, {Role::system, marker}};
-    return render({}, probe).text.find(marker) != std::string::npos;
-  } catch (const Error&) {
-    return false;
-  }
+  Conversation late;
+  late.messages = {{Role::user, "a question"}, {Role::system, marker}};
+  Conversation unclosed;
+  unclosed.messages = {{Role::user, "<tool_response>"}};
+  return {.keeps_late_system = holds(probe(late), marker),
+          .takes_unclosed_result = probe(unclosed).empty()};
 }
 
-// Nothing moves to the top, so that a longer conversation keeps the start of a shorter one's
-// prompt.
-std::vector<Message> PromptBuilder::normalise(const std::vector<Message>& messages) const {
-  std::vector<Message> out;
-  for (const Message& message : messages) {
-    if (message.role != Role::system || out.empty()) {
-      out.push_back(message);
-    } else if (out.back().role == Role::system ||
-               (out.back().role == Role::tool && !renders_late_system_)) {
-      // After a tool's result, a new user turn would make the template forget the reasoning.
-      append_paragraph(out.back().content, message.content);
-    } else {
-      out.push_back({renders_late_system_ ? Role::system : Role::user, message.content});
-    }
+// The format can depend on the request's variables, so each request asks the template.
+void PromptBuilder::offer_tools(const Conversation& conversation, Prompt& prompt) const {
+  const Tool offered = plain_tool("offered_tool");
+  const std::string id = "123456789";
+  Conversation example;
+  example.messages = {{Role::user, "a question"},
+                      {.role = Role::assistant, .tool_calls = {{id, "called_tool", "{}"}}},
+                      {.role = Role::tool, .content = "a result", .tool_call_id = id}};
+  example.tools = {offered};
+  example.variables = conversation.variables;
+  const std::string text = probe(example);
+
+  prompt.tools = conversation.tools;
+  prompt.call_format = holds(text, "<function=") ? CallFormat::xml : CallFormat::json;
+  if (!text.empty() && !holds(text, offered.name)) {
+    prompt.notices.push_back(
+        {"tools_not_in_template", "The chat template does not show tools to the model."});
   }
-  if (std::none_of(out.begin(), out.end(), is_query)) {
-    const bool has_system = !out.empty() && out.front().role == Role::system;
-    out.insert(out.begin() + (has_system ? 1 : 0), {Role::user, ""});
-  }
-  return out;
 }
 
 }  // namespace headrace::chat

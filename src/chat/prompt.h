@@ -9,6 +9,7 @@
 
 #include "base/token.h"
 #include "chat/conversation.h"
+#include "chat/history.h"
 #include "chat/reply_parser.h"
 #include "text/jinja/template.h"
 #include "text/tokenizer.h"
@@ -36,7 +37,8 @@ struct Prompt {
 
   // The rest is for a chat.
   bool is_chat = false;
-  bool answer_begun = false;     // The tokens end in the start of an answer that the client wrote.
+  bool awaits_answer = false;    // The tokens open the assistant's turn, and hold no answer yet.
+  std::string prefill = {};      // The start of the answer, which the tokens end in.
   std::vector<Tool> tools = {};  // What the reply may call, deferred tools included.
   ToolChoice tool_choice = {};   // If it demands a call, `tools` has one that fits.
   CallFormat call_format = CallFormat::xml;
@@ -63,15 +65,17 @@ class PromptBuilder {
                std::size_t most_tokens = text::kAnyTokenCount) const;
 
  private:
-  text::RenderedText render(const Conversation& conversation,
-                            const std::vector<Message>& messages) const;
-  bool renders_late_system() const;
-  std::vector<Message> normalise(const std::vector<Message>& messages) const;
+  struct Rendering;
+
+  Rendering make_rendering(const Conversation& conversation) const;
+  std::string probe(const Conversation& conversation) const;
+  TemplateHabits find_habits() const;
+  void offer_tools(const Conversation& conversation, Prompt& prompt) const;
 
   TemplateSpec spec_;
   const text::Tokenizer& tokenizer_;
   text::jinja::Template template_;
-  bool renders_late_system_;
+  TemplateHabits habits_;
 };
 
 }  // namespace headrace::chat

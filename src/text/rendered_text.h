@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace headrace::text {
@@ -24,6 +25,23 @@ struct Run {
 struct RenderedText {
   std::string text;
   std::vector<Run> runs;
+
+  std::string_view view(const Run& run) const {
+    return std::string_view(text).substr(run.begin, run.end - run.begin);
+  }
+
+  void append(std::string_view bytes, Origin origin) {
+    if (bytes.empty()) return;
+    if (runs.empty() || runs.back().origin != origin) runs.push_back({text.size(), 0, origin});
+    text += bytes;
+    runs.back().end = text.size();
+  }
+
+  void truncate(std::size_t size) {
+    text.resize(size);
+    while (!runs.empty() && runs.back().begin >= size) runs.pop_back();
+    if (!runs.empty()) runs.back().end = size;
+  }
 };
 
 }  // namespace headrace::text
