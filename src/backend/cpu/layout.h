@@ -20,13 +20,18 @@ inline constexpr int kQuads = kBlock / 4;
 constexpr int divide_up(int value, int unit) { return (value + unit - 1) / unit; }
 constexpr int round_up(int value, int unit) { return divide_up(value, unit) * unit; }
 
+// The zero points of the commonest formats with groups of 16, and of 32.
+inline constexpr int kHalfZero = 32;
+inline constexpr int kWholeZero = 8;
+
 struct ActivationBlock {
   std::int8_t codes[kBlock];  // -127 to 127.
   float scale;
   float sum;  // Of the codes.
   // For the first half, the second half and the whole block: the sum of every quad's first two
-  // codes, and of its last two. That is how a byte product into 16 bits splits them.
-  std::int16_t pair_sums[3][2];
+  // codes, and of its last two. That is how a byte product into 16 bits splits them. Each is
+  // multiplied by minus the zero point above, so that a product can start from it as it is.
+  std::int16_t zero_terms[3][2];
 };
 
 // A matrix is a run of panels of kLanes rows, one row to a lane, so a product needs no sums across

@@ -55,11 +55,12 @@ struct Elementwise {
       }
       HEADRACE_UNROLL
       for (int pair = 0; pair < 2; ++pair) {
-        out->pair_sums[0][pair] = static_cast<std::int16_t>(pairs[0][pair]);
-        out->pair_sums[1][pair] = static_cast<std::int16_t>(pairs[1][pair]);
-        out->pair_sums[2][pair] = static_cast<std::int16_t>(pairs[0][pair] + pairs[1][pair]);
+        const int whole = pairs[0][pair] + pairs[1][pair];
+        out->zero_terms[0][pair] = static_cast<std::int16_t>(-kHalfZero * pairs[0][pair]);
+        out->zero_terms[1][pair] = static_cast<std::int16_t>(-kHalfZero * pairs[1][pair]);
+        out->zero_terms[2][pair] = static_cast<std::int16_t>(-kWholeZero * whole);
       }
-      out->sum = static_cast<float>(out->pair_sums[2][0] + out->pair_sums[2][1]);
+      out->sum = static_cast<float>(pairs[0][0] + pairs[0][1] + pairs[1][0] + pairs[1][1]);
     }
   }
 

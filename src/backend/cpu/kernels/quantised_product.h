@@ -13,6 +13,9 @@
 
 namespace headrace::backend::cpu {
 
+// How far ahead of their use weights are fetched.
+inline constexpr int kPrefetchBytes = 1536;
+
 // Reads a packed panel, block by block.
 template <class Isa, int Bits, bool Affine, int Subgroup>
 class PackedReader {
@@ -68,7 +71,6 @@ class PackedReader {
   static constexpr BitPlan kPlan = bit_plan(Bits);
   static constexpr int kBlockBytes = Bits * kWordBytes;
   static constexpr int kStepBytes = Subgroup == 0 ? 0 : kLanes * kBlock / Subgroup;
-  static constexpr int kPrefetchBytes = 1536;
 
   HEADRACE_INLINE F load_scalars(const std::byte* from) const {
     // Only formats with F16 scales have subgroups.
@@ -103,9 +105,12 @@ class QuantisedProduct {
     for (int panel = 0; panel < product.weights.count; ++panel) {
       if (product.rows > kPackedRows) {
         run_unpacked(product, panel);
-      } else {
-        run_packed<kPackedRows>(product, panel);
+        continue;
       }
+      if (panel + 1 == product.weights.count && product.next != nullptr) {
+        for (int at = 0; at < kPrefetchBytes; at += 64) __builtin_prefetch(product.next + at, 0, 2);
+      }
+      run_packed<kPackedRows>(product, panel);
     }
   }
 
@@ -120,7 +125,7 @@ class QuantisedProduct {
   static constexpr int kZero = Affine ? 0 : 1 << (Bits - 1);
 
   // Up to this many rows unpack the weights in registers. More rows share an unpacked copy.
-  static constexpr int kPackedRows = 4;
+  static constexpr int kPackedRows = 6;
   // Unpacked blocks that fit in the first-level cache beside a tile's activations.
   static constexpr int kSliceBlocks = 32;
   // For each block of a tile, so that about a dozen rows fetch all of the next slice.
@@ -264,7 +269,7 @@ class QuantisedProduct {
       W partial[Rows];
       HEADRACE_UNROLL
       for (int r = 0; r < Rows; ++r)
-        partial[r] = start(inputs[r]->pair_sums[kGroups == 1 ? 2 : group]);
+        partial[r] = start(inputs[r]->zero_terms[kGroups == 1 ? 2 : group]);
       HEADRACE_UNROLL
       for (int step = 0; step < kRunQuads; ++step) {
         const int quad = group * kGroupQuads + run + step;
@@ -281,9 +286,11 @@ class QuantisedProduct {
   }
 
   // What a sum starts from, so that it ends with the zero point taken off.
-  HEADRACE_INLINE static W start(const std::int16_t* pair_sums) {
-    constexpr int kFactor = (kSignedCodes ? 128 : 0) - kZero;
-    [[maybe_unused]] const W sums = W::broadcast(pair_sums);
+  HEADRACE_INLINE static W start(const std::int16_t* zero_terms) {
+    constexpr int kStoredZero = kGroups == 1 ? kWholeZero : kHalfZero;
+    static_assert(kZero % kStoredZero == 0);
+    constexpr int kFactor = (kZero - (kSignedCodes ? 128 : 0)) / kStoredZero;
+    [[maybe_unused]] const W sums = W::broadcast(zero_terms);
     if constexpr (kFactor == 0) {
       return W::all(0);
     } else if constexpr (Isa::kNarrowSums && !kSignedCodes) {
