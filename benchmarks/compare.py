@@ -31,13 +31,17 @@ class Test(NamedTuple):
     depth: int
     generated: int
     prompt: int
+    streams: int
 
     @staticmethod
     def of(entry: Entry) -> Test:
-        return Test(entry.get("n_depth", 0), entry["n_gen"], entry["n_prompt"])
+        return Test(
+            entry.get("n_depth", 0), entry["n_gen"], entry["n_prompt"], entry.get("n_parallel", 1)
+        )
 
     def __str__(self) -> str:
         name = f"pp{self.prompt}" if self.prompt else f"tg{self.generated}"
+        name += f" x{self.streams}" if self.streams > 1 else ""
         return f"{name} @ d{self.depth}" if self.depth else name
 
 
@@ -72,6 +76,26 @@ def require_avx(llama_bench: Path) -> None:
     sys.exit(f"{llama_bench} was built without AVX2. Compile it for this CPU (GGML_NATIVE=ON).")
 
 
+def run_batched(llama_bench: Path, args: argparse.Namespace) -> list[Entry]:
+    """llama-batched-bench's decoding speeds, under llama-bench's keys."""
+    depths = ",".join(str(max(1, int(depth))) for depth in args.d.split(","))  # It needs a prompt.
+    longest = sum(max(map(int, counts.split(","))) for counts in (depths, args.n))
+    command: list[str | Path] = [llama_bench.with_name("llama-batched-bench"), "-m", args.model]
+    command += ["-t", args.t, "-tb", args.t, "-npp", depths, "-ntg", args.n]
+    command += ["-npl", ",".join([str(args.streams)] * int(args.r))]
+    command += ["-c", str(args.streams * (longest + 256)), "-fa", "on", "-ngl", "0"]
+    speeds: dict[tuple[int, int], list[float]] = defaultdict(list)
+    for line in run(*command, "--output-format", "jsonl").stdout.splitlines():
+        if line.startswith("{"):
+            row = json.loads(line)
+            speeds[row["pp"] if row["pp"] > 1 else 0, row["tg"]].append(row["speed_tg"])
+    return [
+        {"n_depth": depth, "n_gen": tokens, "n_prompt": 0, "n_parallel": args.streams}
+        | {"avg_ts": statistics.mean(values)}
+        for (depth, tokens), values in speeds.items()
+    ]
+
+
 def print_table(ours: list[Entry], theirs: list[Entry]) -> None:
     def by_test(entries: list[Entry], key: str) -> dict[Test, list[float]]:
         values: dict[Test, list[float]] = defaultdict(list)
@@ -86,7 +110,7 @@ def print_table(ours: list[Entry], theirs: list[Entry]) -> None:
     print(
         f"{ours[0]['cpu_info']}, {ours[0]['backends']}, memory reads at {bandwidth / 1e9:.1f} GB/s"
     )
-    print(f"peer: commit {theirs[0].get('build_commit', 'unknown')}\n")
+    print(f"peer: commit {theirs[-1].get('build_commit', 'unknown')}\n")
     print("| Test | Headrace, t/s | Peer, t/s | Ratio | Ratio by round | Share of memory's limit |")
     print("|---|--:|--:|--:|--:|--:|")
     for test, speeds in sorted(our_speeds.items()):
@@ -107,6 +131,12 @@ def main() -> None:
     parser.add_argument("-n", default="64", help="reply lengths (default 64)")
     parser.add_argument("-d", default="0", help="depths (default 0)")
     parser.add_argument("-r", default="3", help="repetitions in each round (default 3)")
+    parser.add_argument(
+        "--streams",
+        type=int,
+        default=1,
+        help="also decode this many at once, against llama-batched-bench",
+    )
     parser.add_argument("--rounds", type=int, default=3, help="turns for each (default 3)")
     args = parser.parse_args()
     if args.rounds < 1:
@@ -121,7 +151,10 @@ def main() -> None:
     theirs: list[Entry] = []
     for turn in range(args.rounds):
         print(f"round {turn + 1} of {args.rounds}", file=sys.stderr)
-        ours += json.loads(run(args.headrace.absolute(), "bench", *flags).stdout)
+        streams = ["-np", f"1,{args.streams}"] if args.streams > 1 else []
+        ours += json.loads(run(args.headrace.absolute(), "bench", *flags, *streams).stdout)
+        if streams:
+            theirs += run_batched(llama_bench, args)
         theirs += json.loads(run(llama_bench, *flags, "-fa", "1", "-ngl", "0").stdout)
     print_table(ours, theirs)
 

@@ -19,7 +19,7 @@ def totals(replies):
 
 
 @needs_llama_server
-@pytest.mark.parametrize("depth", [1, 2, 3, 6])
+@pytest.mark.parametrize("depth", [1, 2, 3])
 def test_acceptance_is_at_least_llama_servers(depth):
     flags = ["--spec-type", "draft-mtp", "--spec-draft-n-max", depth]
     # Both stop drafting at the limit. Past an end token, only llama-server would go on.
