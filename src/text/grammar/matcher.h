@@ -33,7 +33,7 @@ class Matcher {
   // Only a token that it allows.
   void advance(Token token);
 
-  // Undoes the last `count` calls of advance.
+  // Undoes the last `count` calls of advance. It remembers the last 256.
   void roll_back(int count);
 
  private:
