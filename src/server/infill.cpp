@@ -18,7 +18,6 @@ class InfillOutput final : public Output {
   using Output::Output;
 
   void begin() override { keep_alive(); }
-  void keep_alive() override { send(serialise(part({}))); }
   void fail(const HttpError& error) override { send(describe_error(Vendor::openai, error)); }
   std::string whole() const override { return last(choices().front().written); }
 
@@ -28,6 +27,12 @@ class InfillOutput final : public Output {
   }
 
   void end(std::size_t /*index*/) override { send(last({})); }
+
+  void idle(const Json& extra) override {
+    Json event = part({});
+    event.update(extra);
+    send(serialise(event));
+  }
 
   Json part(const Written& written) const {
     Json reply{{"index", 0}, {"content", written.text.content}, {"stop", false}};

@@ -37,13 +37,6 @@ class MessagesOutput final : public BlockOutput {
     if (choices().front().starts_thinking) open(Block::Kind::reasoning);
   }
 
-  // Claude Code gives up on a stream that has only pings, but not on one with empty deltas.
-  void keep_alive() override {
-    emit("ping", Json::object());
-    if (blocks().empty()) open(Block::Kind::text);
-    extended(blocks().back(), "");
-  }
-
   void fail(const HttpError& error) override {
     send(describe_error(Vendor::anthropic, error), "error");
   }
@@ -60,6 +53,13 @@ class MessagesOutput final : public BlockOutput {
   }
 
  private:
+  // Claude Code gives up on a stream that has only pings, but not on one with empty deltas.
+  void idle(const Json& extra) override {
+    emit("ping", extra);
+    if (blocks().empty()) open(Block::Kind::text);
+    extended(blocks().back(), "");
+  }
+
   void opened(const Block& block) override {
     emit_for_block("content_block_start", {{"content_block", describe(block)}});
   }

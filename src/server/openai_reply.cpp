@@ -62,13 +62,13 @@ class OpenAiOutput final : public Output {
         id_(random_id(is_chat() ? "chatcmpl-" : "cmpl-")) {}
 
   void begin() override;
-  void keep_alive() override;
   void fail(const HttpError& error) override { send(describe_error(Vendor::openai, error)); }
   std::string whole() const override;
 
  private:
   void write(std::size_t index, const Written& piece) override;
   void end(std::size_t index) override;
+  void idle(const Json& extra) override;
 
   bool is_chat() const { return endpoint_ == Endpoint::chat; }
   Json envelope(Json list) const;
@@ -96,9 +96,11 @@ void OpenAiOutput::begin() {
   }
 }
 
-void OpenAiOutput::keep_alive() {
+void OpenAiOutput::idle(const Json& extra) {
   const auto open = std::ranges::find_if(choices(), [](const Choice& one) { return !one.ending; });
-  send(serialise(chunk(choice(open - choices().begin()))));
+  Json event = chunk(choice(open - choices().begin()));
+  event.update(extra);
+  send(serialise(event));
 }
 
 void OpenAiOutput::write(std::size_t index, const Written& piece) {

@@ -48,6 +48,10 @@ void Output::expect(const chat::Prompt& prompt) {
 }
 
 void Output::add(std::size_t index, chat::Events events) {
+  if (events.progress && shape_.progress && shape_.stream) {
+    choices_[index].progress = *events.progress;
+    report_progress();
+  }
   for (chat::Delta& delta : events.deltas) add(index, std::move(delta));
   if (!events.ending) return;
   if (events.ending->finish == chat::Finish::failed) {
@@ -75,6 +79,20 @@ void Output::add(std::size_t index, chat::Delta delta) {
   written.raw += piece.raw;
   write(index, piece);
 }
+
+void Output::report_progress() {
+  std::int64_t tokens = 0;
+  double ms = 0;
+  for (const Choice& choice : choices_) {
+    tokens += choice.progress.tokens;
+    ms += choice.progress.ms;
+  }
+  idle(
+      {{"prompt_progress",
+        {{"total", totals_.prompt_tokens}, {"cache", 0}, {"processed", tokens}, {"time_ms", ms}}}});
+}
+
+void Output::keep_alive() { idle(Json::object()); }
 
 std::string Output::take_events() { return std::exchange(events_, {}); }
 

@@ -50,7 +50,7 @@ class Output {
   void add(std::size_t index, chat::Events events);
 
   virtual void begin() = 0;
-  virtual void keep_alive() = 0;
+  void keep_alive();
   virtual void fail(const HttpError& error) = 0;
 
   // The server-sent events that the calls above have written. None unless the reply is streamed.
@@ -78,6 +78,7 @@ class Output {
   struct Choice {
     std::vector<Token> prompt;  // Only if the client wants it back.
     bool starts_thinking = false;
+    chat::Progress progress = {};
     Written written = {};
     std::optional<chat::Ending> ending = {};
   };
@@ -101,6 +102,9 @@ class Output {
   virtual void write(std::size_t index, const Written& piece) = 0;
   virtual void end(std::size_t index) = 0;
 
+  // Sends a real event that adds nothing to the reply, with the members of `extra`.
+  virtual void idle(const Json& extra) = 0;
+
   void send(std::string_view data, std::string_view event = {});
 
   // Adds `timings` and `notices`, once finished.
@@ -121,6 +125,7 @@ class Output {
   using Clock = std::chrono::steady_clock;
 
   void add(std::size_t index, chat::Delta delta);
+  void report_progress();
   static Json timings(const Totals& totals);
 
   ReplyShape shape_;

@@ -39,7 +39,6 @@ class ResponsesOutput final : public BlockOutput {
         settings_(std::move(settings)) {}
 
   void begin() override;
-  void keep_alive() override { emit_response("in_progress", response("in_progress")); }
   void fail(const HttpError& error) override;
   std::string whole() const override { return serialise(final_response()); }
 
@@ -47,6 +46,7 @@ class ResponsesOutput final : public BlockOutput {
   bool streams_overflow() const override { return shape().stream; }
 
  private:
+  void idle(const Json& extra) override;
   void opened(const Block& block) override;
   void extended(const Block& block, const std::string& piece) override;
   void closed(const Block& block) override;
@@ -95,10 +95,16 @@ void ResponsesOutput::fail(const HttpError& error) {
   emit_response("failed", std::move(failed));
 }
 
+void ResponsesOutput::idle(const Json& extra) {
+  Json fields = extra;
+  fields["response"] = response("in_progress");
+  emit("in_progress", fields);
+}
+
 void ResponsesOutput::opened(const Block& block) {
   input_ = {};
   Json added = item(block);
-  if (block.kind != Block::Kind::call) added["content"].clear();
+  if (block.kind != Block::Kind::call) added["content"] = Json::array();
   emit_item("added", std::move(added));
   if (block.kind == Block::Kind::text) {
     emit_within(block, "content_part.added", {{"part", text_part("")}});
