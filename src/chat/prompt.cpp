@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/trim.h"
+#include "chat/markup.h"
 #include "chat/template_input.h"
 
 namespace headrace::chat {
@@ -186,7 +187,7 @@ void PromptBuilder::offer_tools(const Conversation& conversation, Prompt& prompt
   const std::string text = probe(example);
 
   prompt.tools = conversation.tools;
-  prompt.call_format = holds(text, "<function=") ? CallFormat::xml : CallFormat::json;
+  prompt.call_format = holds(text, kFunctionOpen) ? CallFormat::xml : CallFormat::json;
   if (!text.empty() && !holds(text, offered.name)) {
     prompt.notices.push_back(
         {"tools_not_in_template", "The chat template does not show tools to the model."});
