@@ -31,6 +31,14 @@ struct SamplingParams {
   float xtc_threshold = 0.1F;
 };
 
+// Overrules some choices and leaves the others exactly as they were, which a mask cannot: it moves
+// the cuts of top-k and top-p. The second choice is made from the same logits and the same noise.
+struct Veto {
+  std::span<const Token> tokens = {};     // If one of these is chosen,
+  std::optional<Token> replacement = {};  // take this one,
+  std::span<const Token> barred = {};     // or else choose again without these, if any is left.
+};
+
 // What to make of one row of logits.
 struct SampleRequest {
   const SamplingParams* params = nullptr;
@@ -39,6 +47,7 @@ struct SampleRequest {
   int prompt_length = 0;
   // Bit t is set if token t may be chosen. Tokens past its end may not; at least one must be set.
   std::span<const std::uint32_t> allowed;
+  Veto veto;
   std::optional<Token> forced;      // Take this token and only score it.
   std::optional<int> top_logprobs;  // Score the token, and list this many of the likeliest.
 };
@@ -54,7 +63,8 @@ struct ScoredToken {
 
 struct Sample {
   ScoredToken chosen;
-  bool finite = true;  // False if the logits held NaN or infinity, and nothing else here counts.
+  bool finite = true;   // False if the logits held NaN or infinity, and nothing else here counts.
+  bool vetoed = false;  // The first choice was overruled.
   int top_count = 0;
   std::array<ScoredToken, kMaxTopLogprobs> top_storage{};
 

@@ -9,6 +9,14 @@
 #include "engine/options.h"
 
 namespace headrace::engine {
+namespace {
+
+double milliseconds(std::chrono::steady_clock::time_point from,
+                    std::chrono::steady_clock::time_point to) {
+  return std::chrono::duration<double, std::milli>(to - from).count();
+}
+
+}  // namespace
 
 Job::Job(Request request, std::shared_ptr<Listener> listener, Ticket ticket, int context)
     : request_(std::move(request)),
@@ -50,6 +58,7 @@ void Job::add_choice() {
   backend::SampleRequest choice = request_after(length_ + drafts() - 1);
   if (request_.constraint) choice.forced = request_.constraint->forced();
   if (!choice.forced) choice.allowed = allowed_tokens();
+  if (!choice.forced && request_.constraint) choice.veto = request_.constraint->veto();
   choices_.push_back(choice);
 }
 
@@ -107,7 +116,11 @@ void Job::drop_drafts() {
 int Job::take_verified(std::span<const Sample> samples) {
   const int depth = drafts();
   int right = 0;
-  while (right < depth && samples[right].chosen.token == tokens_[length_ + right]) ++right;
+  // After a veto the constraint's rules may differ from those that the next row was given.
+  while (right < depth && !samples[right].vetoed &&
+         samples[right].chosen.token == tokens_[length_ + right]) {
+    ++right;
+  }
   drop_drafts();
 
   if (std::ssize(draft_counts_) < depth) draft_counts_.resize(depth);
@@ -139,6 +152,7 @@ void Job::take_reply_token(const Sample& sample) {
   if (!first_token_) first_token_ = Time::clock::now();
   tokens_.push_back(token);
   ++length_;
+  if (sample.vetoed) request_.constraint->note_veto();
   if (request_.constraint) request_.constraint->advance(token);
 
   const bool go_on = listener_->on_token(sample);
@@ -155,12 +169,15 @@ void Job::admitted() {
   if (!admitted_) admitted_ = Time::clock::now();
 }
 
+void Job::read(int tokens) {
+  if (tokens <= most_read_ || tokens > prompt_length_) return;
+  most_read_ = tokens;
+  listener_->on_progress(tokens, milliseconds(admitted_.value_or(submitted_), Time::clock::now()));
+}
+
 void Job::finish(Finish reason, std::string error) {
   if (finished()) return;
   const Time now = Time::clock::now();
-  const auto milliseconds = [](Time from, Time to) {
-    return std::chrono::duration<double, std::milli>(to - from).count();
-  };
   const Outcome outcome{
       .finish = reason,
       .error = std::move(error),

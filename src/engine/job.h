@@ -27,6 +27,7 @@ class Job {
   std::span<const Token> tokens() const { return tokens_; }
   int length() const { return length_; }  // Without the drafts.
   int reply_length() const { return length_ - prompt_length_; }
+  int most_length() const { return prompt_length_ + request_.max_tokens; }
   int drafts() const { return static_cast<int>(tokens_.size()) - length_; }
 
   backend::Role role(int index) const {
@@ -56,6 +57,8 @@ class Job {
   int take_verified(std::span<const Sample> samples);
 
   void admitted();
+  // Reports that this many tokens are read, unless they are being read again.
+  void read(int tokens);
   void finish(Finish reason, std::string error = {});
 
   // Whatever goes wrong in one request's own code ends that request alone.
@@ -84,6 +87,7 @@ class Job {
   int prompt_length_;
   int length_;
   int next_scored_;  // The first prompt row whose successor has yet to be scored.
+  int most_read_ = 0;
   std::span<const std::uint32_t> real_tokens_;
   std::vector<backend::SampleRequest> choices_;    // For each depth.
   std::vector<std::vector<std::uint32_t>> masks_;  // Likewise.

@@ -70,6 +70,7 @@ void PromptPass::report(const backend::StepResult& result) {
   for (const Part& part : parts_) {
     Stream& stream = *part.stream;
     stream.computed += part.rows;
+    stream.job->guard([&] { stream.job->read(stream.computed); });
     const bool chooses = stream.unread() == 0;
     for (const int end = sample + part.samples; sample < end; ++sample) {
       stream.job->guard([&] { stream.job->take(result.samples[sample]); });

@@ -71,6 +71,9 @@ class Listener {
  public:
   virtual ~Listener() = default;
 
+  // After each chunk of the prompt: how many of its tokens are read, and the time since admission.
+  virtual void on_progress(int /*tokens*/, double /*milliseconds*/) {}
+
   // With score_prompt: once for each prompt token after the first, in order.
   virtual void on_prompt_token(const Sample& /*sample*/) {}
 

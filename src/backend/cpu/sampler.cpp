@@ -49,7 +49,11 @@ Sample Sampler::sample(std::span<const float> logits, const SampleRequest& reque
   sample.finite =
       std::isfinite(kernels_.sum_squares(logits.data(), static_cast<int>(logits.size())));
   if (!sample.finite) return sample;
-  sample.chosen.token = request.forced ? *request.forced : choose(logits, request);
+  if (request.forced) {
+    sample.chosen.token = *request.forced;
+  } else {
+    pick(logits, request, sample);
+  }
   if (request.top_logprobs) score(logits, *request.top_logprobs, sample);
   return sample;
 }
@@ -83,16 +87,30 @@ void Sampler::score(std::span<const float> logits, int top_count, Sample& sample
   }
 }
 
-Token Sampler::choose(std::span<const float> logits, const SampleRequest& request) {
+void Sampler::pick(std::span<const float> logits, const SampleRequest& request, Sample& sample) {
+  const std::optional<Token> first = choose(logits, request, {});
+  sample.chosen.token = first ? *first : first_allowed(request.allowed);
+  const Veto& veto = request.veto;
+  if (std::ranges::count(veto.tokens, sample.chosen.token) == 0) return;
+  const std::optional<Token> second =
+      veto.replacement ? veto.replacement : choose(logits, request, veto.barred);
+  sample.vetoed = second.has_value();
+  sample.chosen.token = second.value_or(sample.chosen.token);
+}
+
+// Nothing if every token is forbidden.
+std::optional<Token> Sampler::choose(std::span<const float> logits, const SampleRequest& request,
+                                     std::span<const Token> barred) {
   const SamplingParams& params = *request.params;
   values_.assign(logits.begin(), logits.end());
   for (const auto& [token, bias] : params.logit_bias)
     values_[token] = bounded(values_[token] + bias);
   apply_penalties(request);
   apply_mask(request.allowed);
+  for (const Token token : barred) values_[token] = kForbidden;
 
   const float top = kernels_.maximum(values_.data(), static_cast<int>(values_.size()));
-  if (top == kForbidden) return first_allowed(request.allowed);
+  if (top == kForbidden) return std::nullopt;
   if (params.temperature < kColdest) {
     select_highest(values_, 1);
     return candidates_.front().token;

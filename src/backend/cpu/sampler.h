@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -36,7 +37,9 @@ class Sampler {
   };
 
   void score(std::span<const float> logits, int top_count, Sample& sample);
-  Token choose(std::span<const float> logits, const SampleRequest& request);
+  void pick(std::span<const float> logits, const SampleRequest& request, Sample& sample);
+  std::optional<Token> choose(std::span<const float> logits, const SampleRequest& request,
+                              std::span<const Token> barred);
   void apply_penalties(const SampleRequest& request);
   void apply_mask(std::span<const std::uint32_t> allowed);
   void select_highest(std::span<const float> values, int count);

@@ -50,6 +50,28 @@ TEST_F(Sampling, Temperature) {
   expect_shares({1600, 900, 225, 100, 25});
 }
 
+TEST_F(Sampling, AVetoChangesOnlyTheChoicesThatItNames) {
+  params_.top_k = 2;
+  const std::vector<Token> vetoed{1};
+  const std::vector<Token> barred{0, 1};
+  for (params_.seed = 0; params_.seed < 200; ++params_.seed) {
+    request_.veto = {};
+    const Token plain = draw().chosen.token;
+    request_.veto = {.tokens = vetoed, .replacement = 4};
+    EXPECT_EQ(draw().chosen.token, plain == 1 ? 4 : 0);
+    request_.veto = {.tokens = vetoed, .barred = barred};
+    const Sample again = draw();
+    EXPECT_EQ(again.vetoed, plain == 1);
+    EXPECT_TRUE(plain == 1 ? again.chosen.token / 2 == 1 : again.chosen.token == 0);
+  }
+}
+
+TEST_F(Sampling, AVetoThatLeavesNothingIsVoid) {
+  const std::vector<Token> all{0, 1, 2, 3, 4};
+  request_.veto = {.tokens = all, .barred = all};
+  EXPECT_FALSE(draw().vetoed);
+}
+
 TEST_F(Sampling, TopK) {
   params_.top_k = 2;
   expect_shares({40, 30});

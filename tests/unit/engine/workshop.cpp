@@ -1,6 +1,7 @@
 #include "workshop.h"
 
 #include <algorithm>
+#include <array>
 
 #include "backend/cpu/cpu_backend.h"
 #include "base/error.h"
@@ -21,15 +22,24 @@ Limits limits_for(const checkpoint::Architecture& architecture, const Setting& s
 }  // namespace
 
 std::optional<Token> Pattern::forced() const {
-  return tokens_.size() % 3 == 0 ? std::optional(7) : std::nullopt;
+  if (tokens_.size() % 3 == 0) return 7;
+  return vetoed_.contains(tokens_.size() - 1) ? std::optional(9) : std::nullopt;
 }
 
 void Pattern::mask(std::span<std::uint32_t> allowed) const {
   for (std::uint32_t& word : allowed) word &= 0x55555555U << tokens_.back() % 2;
 }
 
+backend::Veto Pattern::veto() const {
+  static constexpr std::array kVetoed{0,  1,  2,  3,  4,  5,  6,  7,  8,  9,
+                                      10, 11, 12, 13, 14, 15, 16, 17, 18, 19};
+  if (tokens_.size() % 2 == 0) return {.tokens = kVetoed, .barred = kVetoed};
+  return {.tokens = kVetoed, .replacement = 20 + tokens_.back() % 2};
+}
+
 void Pattern::advance(Token token) {
-  if (forced() ? token != 7 : token % 2 != tokens_.back() % 2) fail("{} is not allowed", token);
+  if (forced() ? token != forced() : token % 2 != tokens_.back() % 2)
+    fail("{} is not allowed", token);
   tokens_.push_back(token);
 }
 

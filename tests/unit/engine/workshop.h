@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "engine/scheduler.h"
@@ -36,15 +37,20 @@ struct Recorder : Listener {
 };
 
 // Forces token 7 at every third place. Elsewhere it allows only tokens of the last one's parity.
+// It vetoes tokens 0 to 19, replacing them or choosing again by turns, and forces token 9 after
+// that.
 class Pattern final : public Constraint {
  public:
   std::optional<Token> forced() const override;
   void mask(std::span<std::uint32_t> allowed) const override;
+  backend::Veto veto() const override;
+  void note_veto() override { vetoed_.insert(tokens_.size()); }
   void advance(Token token) override;  // Throws if it is not allowed.
   void roll_back(int count) override { tokens_.resize(tokens_.size() - count); }
 
  private:
   std::vector<Token> tokens_{0};
+  std::set<std::size_t> vetoed_;
 };
 
 // Knows each request's whole text, which it finds by the seed, and is right when `right` says so.
