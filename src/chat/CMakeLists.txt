@@ -2,4 +2,6 @@ headrace_layer(chat
   SOURCES conversation.cpp history.cpp infill.cpp presets.cpp template_input.cpp
           draft_head.cpp model.cpp options.cpp prompt.cpp reply.cpp reply_parser.cpp
           reply_writer.cpp stop_matcher.cpp
+          call_scanner.cpp call_values.cpp literal.cpp loop_watch.cpp reply_scanner.cpp
+          steering.cpp steering_rules.cpp
   USES base text checkpoint engine)

@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/trim.h"
-#include "chat/reply_parser.h"
+#include "chat/markup.h"
 #include "chat/template_input.h"
 #include "text/jinja/limits.h"
 

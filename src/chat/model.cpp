@@ -11,6 +11,8 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/trim.h"
+#include "chat/reply_writer.h"
+#include "chat/steering_rules.h"
 
 namespace headrace::chat {
 namespace {
@@ -47,6 +49,12 @@ PromptBuilder make_prompt_builder(const std::filesystem::path& path,
   }
 }
 
+// A base model does not list the end of a turn.
+std::vector<Token> with_turn_end(std::vector<Token> tokens, const text::Tokenizer& tokenizer) {
+  if (const std::optional<Token> end = tokenizer.find("<|im_end|>")) tokens.push_back(*end);
+  return tokens;
+}
+
 engine::Options without_padding(engine::Options options, int token_count) {
   options.token_count = token_count;
   return options;
@@ -80,6 +88,9 @@ Model::Model(const std::filesystem::path& path, std::string_view given,
       end_tokens_(checkpoint.stop_tokens),
       token_count_(
           std::min(static_cast<int>(tokenizer_.size()), checkpoint.architecture.vocabulary)),
+      steering_(options.steering),
+      steering_tokens_(tokenizer_, token_count_),
+      grammars_(tokenizer_, with_turn_end(end_tokens_, tokenizer_)),
       capacity_(options.engine.parallel + options.engine.queue),
       head_(options.engine.drafts.head ? attach_draft_head(path, checkpoint, options.draft_head,
                                                            given, options.head_demanded)
@@ -101,32 +112,49 @@ Reply Model::generate(Prompt prompt, const ReplyOptions& options, Wake wake) {
     throw engine::PromptTooLong(static_cast<int>(prompt.tokens.size()), description().context);
   }
   const SamplingOptions sampling = defaults_.resolve(options.sampling, prompt);
+  SteeringRules rules = steering_rules(prompt, options, steering_, grammars_);
+  rules.end_tokens = end_tokens(options, prompt);
   engine::Request request;
   request.sampling = sampling_params(sampling);
   request.sampling.logit_bias = options.logit_bias;
   if (sampling.max_tokens.value_or(-1) >= 0) request.max_tokens = *sampling.max_tokens;
   request.min_tokens = options.min_tokens;
-  request.stop_tokens = stop_tokens(options, prompt);
+  request.stop_tokens = stop_tokens(options, rules.end_tokens);
   request.top_logprobs = options.top_logprobs;
   request.score_prompt = options.echo && options.top_logprobs.has_value();
   request.draft = options.draft;
   request.background = options.background;
   check_a_token_is_left(request, token_count_);
   if (options.draft && head_.notice) prompt.notices.push_back(*head_.notice);
+  if (log::enabled(log::Level::trace)) {
+    log::at(log::Level::trace, "prompt: {}", tokenizer_.decode(prompt.tokens));
+  }
 
+  ReplyPlan plan{rules.syntax, request.stop_tokens, request.max_tokens};
+  if (prompt.is_chat || rules.grammar) {
+    auto steering = std::make_shared<Steering>(steering_tokens_, std::move(rules));
+    plan.steering = steering;
+    request.constraint = std::move(steering);
+  }
   auto mailbox = std::make_shared<Mailbox>(std::move(wake));
   auto writer =
-      std::make_shared<ReplyWriter>(tokenizer_, prompt, options, request.stop_tokens, mailbox);
+      std::make_shared<ReplyWriter>(tokenizer_, prompt, options, std::move(plan), mailbox);
   request.prompt = std::move(prompt.tokens);
   return {std::move(mailbox), engine_.submit(std::move(request), std::move(writer))};
 }
 
-std::vector<Token> Model::stop_tokens(const ReplyOptions& options, const Prompt& prompt) const {
-  std::vector<Token> tokens = options.stop_tokens;
-  if (!options.ignore_eos) {
-    tokens.insert(tokens.end(), end_tokens_.begin(), end_tokens_.end());
-    tokens.insert(tokens.end(), prompt.stop_tokens.begin(), prompt.stop_tokens.end());
-  }
+// Those with which the model itself ends a reply.
+std::vector<Token> Model::end_tokens(const ReplyOptions& options, const Prompt& prompt) const {
+  if (options.ignore_eos) return {};
+  std::vector<Token> tokens = prompt.stop_tokens;
+  tokens.insert(tokens.end(), end_tokens_.begin(), end_tokens_.end());
+  std::erase_if(tokens, [&](Token token) { return token >= description().vocabulary; });
+  return tokens;
+}
+
+std::vector<Token> Model::stop_tokens(const ReplyOptions& options,
+                                      std::vector<Token> tokens) const {
+  tokens.insert(tokens.end(), options.stop_tokens.begin(), options.stop_tokens.end());
   // A special token is left out of the text, where a stop string that spells it would be sought.
   for (const std::string& stop : options.stop_strings) {
     const std::optional<Token> token = tokenizer_.find(stop);

@@ -11,9 +11,10 @@
 #include "chat/prompt.h"
 #include "chat/reply.h"
 #include "chat/reply_options.h"
-#include "chat/reply_writer.h"
+#include "chat/steering.h"
 #include "checkpoint/checkpoint.h"
 #include "engine/engine.h"
+#include "text/grammar/compiler.h"
 #include "text/tokenizer.h"
 
 namespace headrace::chat {
@@ -41,7 +42,8 @@ class Model {
   Model(const std::filesystem::path& path, std::string_view given,
         checkpoint::Checkpoint checkpoint, const ModelOptions& options);
 
-  std::vector<Token> stop_tokens(const ReplyOptions& options, const Prompt& prompt) const;
+  std::vector<Token> end_tokens(const ReplyOptions& options, const Prompt& prompt) const;
+  std::vector<Token> stop_tokens(const ReplyOptions& options, std::vector<Token> tokens) const;
 
   std::string name_;
   text::Tokenizer tokenizer_;
@@ -49,6 +51,9 @@ class Model {
   SamplingDefaults defaults_;
   std::vector<Token> end_tokens_;
   int token_count_;  // Rows past these are padding.
+  SteeringOptions steering_;
+  SteeringTokens steering_tokens_;
+  text::grammar::Compiler grammars_;
   int capacity_;
   AttachedHead head_;      // Before the engine, which loads the tensors that this adds.
   engine::Engine engine_;  // Last, because its thread uses the rest until it is destroyed.

@@ -10,7 +10,7 @@
 #include "base/token.h"
 #include "chat/conversation.h"
 #include "chat/history.h"
-#include "chat/reply_parser.h"
+#include "chat/reply_start.h"
 #include "text/jinja/template.h"
 #include "text/tokenizer.h"
 

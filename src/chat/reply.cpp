@@ -4,6 +4,12 @@
 
 namespace headrace::chat {
 
+void Mailbox::put(Progress progress) {
+  const std::lock_guard lock(mutex_);
+  events_.progress = progress;
+  if (wake_.call && wake_.on_deltas) wake_.call();
+}
+
 void Mailbox::put(Delta delta) {
   const std::lock_guard lock(mutex_);
   events_.deltas.push_back(std::move(delta));

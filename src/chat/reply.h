@@ -54,7 +54,14 @@ struct Wake {
   bool on_deltas = true;       // If false, only the ending wakes the reader.
 };
 
+// How much of the prompt has been read.
+struct Progress {
+  int tokens = 0;
+  double ms = 0;  // Since the request was admitted.
+};
+
 struct Events {
+  std::optional<Progress> progress;  // The latest. It comes before the first token.
   std::vector<Delta> deltas;
   std::optional<Ending> ending;  // After the last delta, once.
 };
@@ -64,6 +71,7 @@ class Mailbox {
  public:
   explicit Mailbox(Wake wake) : wake_(std::move(wake)) {}
 
+  void put(Progress progress);
   void put(Delta delta);
   void put(Ending ending);
   Events take();

@@ -13,14 +13,6 @@
 
 namespace headrace::chat {
 
-struct ToolChoice {
-  enum class Kind : std::uint8_t { automatic, none, required, named };
-
-  Kind kind = Kind::automatic;
-  std::string name = {};  // For `named`.
-  bool parallel = true;   // If false, the reply ends with its first call.
-};
-
 // What the answer must look like. Thoughts are free.
 struct AnswerFormat {
   enum class Kind : std::uint8_t { text, json_object, json_schema, regex, choice };
@@ -34,9 +26,6 @@ struct AnswerFormat {
 struct ReplyOptions {
   SamplingOptions sampling;
   SteeringOptions steering;
-  // Null, or a list of {type, function}: all that the model may call, deferred ones too.
-  std::shared_ptr<const Json> tools;
-  ToolChoice tool_choice;
   AnswerFormat format;
   std::vector<backend::LogitBias> logit_bias;
   std::vector<std::string> stop_strings;  // They end the answer, never a thought or a call.

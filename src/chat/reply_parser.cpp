@@ -1,77 +1,89 @@
 #include "chat/reply_parser.h"
 
+#include <cstddef>
+
+#include "chat/literal.h"
+
 namespace headrace::chat {
 namespace {
 
-bool is_line_end(char byte) { return byte == '\n' || byte == '\r'; }
-
-bool is_space(char byte) { return byte == ' ' || byte == '\t' || is_line_end(byte); }
+// A value that may still be more than a string after this many bytes is held to its end.
+constexpr std::size_t kMaxUndecidedBytes = 256;
 
 }  // namespace
 
-ReplyParser::ReplyParser(ReplyStart start)
-    : state_(start == ReplyStart::undecided   ? State::undecided
-             : start == ReplyStart::reasoning ? State::thought_start
-                                              : State::answer) {}
-
-void ReplyParser::feed(std::string_view output, ReplyText& out) {
-  for (const char byte : output) {
-    if (state_ == State::undecided) {
-      read_undecided(byte, out);
-    } else if (in_thought()) {
-      read_thought(byte, out);
-    } else if (state_ == State::answer || !is_line_end(byte)) {
-      state_ = State::answer;
-      out.content += byte;
-    }
-  }
+std::vector<ReplyText> ReplyParser::feed(std::string_view output) {
+  output_ += output;
+  scanner_.scan(output_, *this);
+  return std::exchange(pieces_, {});
 }
 
-void ReplyParser::finish(ReplyText& out) {
-  if (state_ == State::undecided) {
-    release(out.content);
-  } else if (matched_ > 0) {
-    release(out.reasoning);
-  }
+std::vector<ReplyText> ReplyParser::finish(bool ended) {
+  scanner_.finish({output_, ended}, *this);
+  return std::exchange(pieces_, {});
 }
 
-void ReplyParser::read_undecided(char byte, ReplyText& out) {
-  if (byte == kThinkOpen[matched_]) {
-    match(byte, kThinkOpen, State::thought_start);
-    return;
-  }
-  held_ += byte;
-  if (matched_ > 0 || !is_space(byte)) {
-    release(out.content);
-    state_ = State::answer;
-  }
+void ReplyParser::on_reasoning(std::string_view text) {
+  if (pieces_.empty()) pieces_.emplace_back();
+  pieces_.back().reasoning += text;
 }
 
-void ReplyParser::read_thought(char byte, ReplyText& out) {
-  if (state_ == State::thought_start && is_space(byte)) return;
-  state_ = State::thought;
-  // The tag's first byte does not recur in it, so a failed match cannot hide the start of another.
-  if (matched_ > 0 && byte != kThinkClose[matched_]) release(out.reasoning);
-  if (byte == kThinkClose[matched_]) {
-    match(byte, kThinkClose, State::answer_start);
-    return;
-  }
-  held_ += byte;
-  if (!is_space(byte)) release(out.reasoning);
+void ReplyParser::on_content(std::string_view text) {
+  if (pieces_.empty() || !pieces_.back().calls.empty()) pieces_.emplace_back();
+  pieces_.back().content += text;
 }
 
-void ReplyParser::match(char byte, std::string_view tag, State after) {
-  held_ += byte;
-  if (++matched_ < tag.size()) return;
+void ReplyParser::on_call(std::string_view name) {
+  ++call_;
+  const Tool* tool = syntax_.find_tool(name);
+  schema_ = tool != nullptr ? tool->parameters.get() : nullptr;
+  keys_.clear();
+  // With no brace, a client could take a call that was cut off here for one with no arguments.
+  add({.name = std::string(name), .arguments = "{"});
+}
+
+void ReplyParser::on_parameter(std::string_view key, Spelling spelling) {
+  const auto [name, is_new] = keys_.emplace(key);
+  value_ = is_new ? Value::held : Value::repeated;
+  if (!is_new) return;
+  add_arguments((keys_.size() > 1 ? "," : "") + json_string(key) + ":");
+  spelling_ = spelling;
+  type_ =
+      spelling == Spelling::bare ? parameter_type(schema_, *name) : ValueType(ValueType::string);
   held_.clear();
-  matched_ = 0;
-  state_ = after;
 }
 
-void ReplyParser::release(std::string& out) {
-  out += held_;
+void ReplyParser::on_value(std::string_view piece) {
+  if (value_ == Value::repeated || piece.empty()) return;
+  held_ += piece;
+  std::string json;
+  if (value_ == Value::held) {
+    const std::string_view start = std::string_view(held_).substr(0, kMaxUndecidedBytes);
+    if (spelling_ == Spelling::literal || !type_.is_string(start)) return;
+    value_ = Value::streamed;
+    json = "\"";
+  }
+  append_escaped(held_, json);
   held_.clear();
-  matched_ = 0;
+  add_arguments(std::move(json));
+}
+
+void ReplyParser::on_value_end() {
+  if (value_ == Value::streamed) add_arguments("\"");
+  if (value_ != Value::held) return;
+  add_arguments(spelling_ == Spelling::literal ? literal_to_json(held_).value_or(json_string(held_))
+                                               : type_.to_json(held_));
+}
+
+void ReplyParser::on_call_end() { add({.arguments = "}", .ends = true}); }
+
+void ReplyParser::add_arguments(std::string json) { add({.arguments = std::move(json)}); }
+
+void ReplyParser::add(CallText part) {
+  if (call_ > 0 && !syntax_.parallel_calls) return;
+  part.index = call_;
+  if (pieces_.empty()) pieces_.emplace_back();
+  pieces_.back().append({.calls = {std::move(part)}});
 }
 
 }  // namespace headrace::chat

@@ -1,53 +1,60 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
+#include <set>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
+#include "chat/call_values.h"
+#include "chat/reply_scanner.h"
 #include "chat/reply_text.h"
 
 namespace headrace::chat {
 
-inline constexpr std::string_view kThinkOpen = "<think>";
-inline constexpr std::string_view kThinkClose = "</think>";
-
-// Where the prompt leaves the model.
-enum class ReplyStart : std::uint8_t {
-  undecided,  // It may open a thought itself, before anything else.
-  reasoning,
-  content,
-};
-
-bool operator==(const ReplyText&) const = default;
-};
-
-// Separates a thought from the answer, for streamed and whole replies alike: it reads one byte at
-// a time, so how the output is cut cannot matter. It drops the tags, the whitespace around the
-// thought, and the line ends between the thought and the answer.
-class ReplyParser {
+// Turns output into reasoning, content and calls with JSON arguments, for streamed and whole
+// replies alike. It drops the tags, the space around the thought and the calls, and the line ends
+// between the thought and the answer. No output is an error.
+class ReplyParser final : private ScanListener {
  public:
-  explicit ReplyParser(ReplyStart start);
+  explicit ReplyParser(ReplySyntax syntax) : syntax_(std::move(syntax)), scanner_(syntax_) {}
+  ReplyParser(const ReplyParser&) = delete;
+  ReplyParser& operator=(const ReplyParser&) = delete;
 
-  // Appends to `out` what is now certain.
-  void feed(std::string_view output, ReplyText& out);
+  // Takes whole UTF-8, and returns what is now certain.
+  std::vector<ReplyText> feed(std::string_view output);
 
-  // Appends what was held back as the possible start of a tag.
-  void finish(ReplyText& out);
+  // Returns what was held back. `ended` is false if the output was cut off.
+  std::vector<ReplyText> finish(bool ended);
 
-  bool in_thought() const { return state_ == State::thought_start || state_ == State::thought; }
+  const ReplyScanner& scanner() const { return scanner_; }
 
  private:
-  enum class State : std::uint8_t { undecided, thought_start, thought, answer_start, answer };
+  void on_reasoning(std::string_view text) override;
+  void on_content(std::string_view text) override;
+  void on_call(std::string_view name) override;
+  void on_parameter(std::string_view key, Spelling spelling) override;
+  void on_value(std::string_view piece) override;
+  void on_value_end() override;
+  void on_call_end() override;
+  void add(CallText part);
+  void add_arguments(std::string json);
 
-  void read_undecided(char byte, ReplyText& out);
-  void read_thought(char byte, ReplyText& out);
-  void match(char byte, std::string_view tag, State after);
-  void release(std::string& out);
+  ReplySyntax syntax_;
+  ReplyScanner scanner_;
+  std::string output_;
+  std::vector<ReplyText> pieces_;
 
-  State state_;
-  std::string held_;  // Whitespace, then the first `matched_` bytes of a tag.
-  std::size_t matched_ = 0;
+  int call_ = -1;
+  const Json* schema_ = nullptr;
+  std::set<std::string> keys_;
+
+  enum class Value : std::uint8_t { held, streamed, repeated };
+  Value value_ = Value::held;
+  Spelling spelling_ = Spelling::bare;
+  ValueType type_;
+  std::string held_;
 };
 
 }  // namespace headrace::chat

@@ -4,6 +4,8 @@
 #include <string_view>
 #include <utility>
 
+#include "base/log.h"
+
 namespace headrace::chat {
 namespace {
 
@@ -13,32 +15,18 @@ std::size_t count_code_points(std::string_view text) {
   return std::count_if(text.begin(), text.end(), starts_code_point);
 }
 
-Finish finish_of(engine::Finish finish) {
-  switch (finish) {
-    case engine::Finish::stop_token:
-    case engine::Finish::listener:
-      return Finish::stop;
-    case engine::Finish::length:
-      return Finish::length;
-    case engine::Finish::cancelled:
-      return Finish::cancelled;
-    case engine::Finish::failed:
-      break;
-  }
-  return Finish::failed;
-}
-
 }  // namespace
 
 ReplyWriter::ReplyWriter(const text::Tokenizer& tokenizer, const Prompt& prompt,
-                         const ReplyOptions& options, std::vector<Token> stop_tokens,
+                         const ReplyOptions& options, ReplyPlan plan,
                          std::shared_ptr<Mailbox> mailbox)
     : tokenizer_(tokenizer),
-      stop_tokens_(std::move(stop_tokens)),
+      plan_(std::move(plan)),
       min_tokens_(options.min_tokens),
       skip_special_tokens_(options.skip_special_tokens),
+      awaits_answer_(prompt.awaits_answer),
       mailbox_(std::move(mailbox)),
-      parser_(prompt.start),
+      parser_(plan_.syntax),
       stops_(options.stop_strings) {
   ending_.notices = prompt.notices;
   if (!options.echo) return;
@@ -55,46 +43,98 @@ ReplyWriter::ReplyWriter(const text::Tokenizer& tokenizer, const Prompt& prompt,
   mailbox_->put(std::move(whole));
 }
 
+void ReplyWriter::on_progress(int tokens, double milliseconds) {
+  mailbox_->put(Progress{tokens, milliseconds});
+}
+
 void ReplyWriter::on_prompt_token(const engine::Sample& sample) { echo({.sample = sample}); }
 
 bool ReplyWriter::on_token(const engine::Sample& sample) {
   const Token id = sample.chosen.token;
-  const bool ends = std::find(stop_tokens_.begin(), stop_tokens_.end(), id) != stop_tokens_.end();
-  const bool visible = !ends && !(skip_special_tokens_ && tokenizer_.is_special(id));
-  Delta delta{.token = ReplyToken{.sample = sample},
-              .raw = raw_decoder_.feed(tokenizer_.bytes(id))};
+  const bool ends = std::ranges::count(plan_.stop_tokens, id) > 0;
+  ReplyToken token{.sample = sample};
+  const std::string text =
+      decode(token, ends ? "" : shown_bytes(tokenizer_, id, skip_special_tokens_));
+  if (ends && stops_.holds(tokenizer_.bytes(id))) ending_.stop_string = tokenizer_.bytes(id);
+  ++tokens_;
 
-  const bool was_in_thought = parser_.in_thought();
-  parser_.feed(decode(*delta.token, visible), delta.text);
-  if (was_in_thought || parser_.in_thought()) ++ending_.reasoning_tokens;
-  answered_ = answered_ || !delta.text.content.empty();
-  if (++tokens_ > min_tokens_) delta.text.content = stops_.feed(delta.text.content);
+  const auto in_thought = [&] { return parser_.scanner().part() == ReplyScanner::Part::thought; };
+  const bool was_in_thought = in_thought();
+  std::vector<Delta> deltas;
+  write(parser_.feed(text), deltas);
+  if (was_in_thought || in_thought()) ++ending_.reasoning_tokens;
 
-  mailbox_->put(std::move(delta));
+  if (deltas.empty()) deltas.emplace_back();
+  deltas.back().token = token;
+  deltas.back().raw = raw_decoder_.feed(tokenizer_.bytes(id));
+  send(std::move(deltas));
   return !stops_.stopped();
 }
 
 void ReplyWriter::on_finish(const engine::Outcome& outcome) {
-  Delta rest{.raw = raw_decoder_.finish()};
-  parser_.feed(decoder_.finish(), rest.text);
-  parser_.finish(rest.text);
-  answered_ = answered_ || !rest.text.content.empty();
-  rest.text.content = stops_.feed(rest.text.content);
-  rest.text.content += stops_.finish();
-  if (rest.text != ReplyText{} || !rest.raw.empty()) mailbox_->put(std::move(rest));
+  min_tokens_ = 0;
+  std::vector<Delta> deltas;
+  write(parser_.feed(decoder_.finish()), deltas);
+  write(parser_.finish(outcome.finish == engine::Finish::stop_token), deltas);
+  Delta rest{.text = {.content = stops_.finish()}, .raw = raw_decoder_.finish()};
+  if (!rest.text.content.empty() || !rest.raw.empty()) deltas.push_back(std::move(rest));
+  send(std::move(deltas));
+  log::at(log::Level::trace, "raw output: {}", trace_);
 
+  if (stops_.stopped()) ending_.stop_string = stops_.stop();
   ending_.outcome = outcome;
-  ending_.finish = finish_of(outcome.finish);
-  if (ending_.finish == Finish::length && stops_.stopped()) ending_.finish = Finish::stop;
-  if (ending_.finish == Finish::stop && ending_.reasoning_tokens > 0 && !answered_) {
-    ending_.notices.push_back({"no_answer", "The model ended its turn without an answer."});
-  }
+  ending_.finish = finish_of(outcome);
+  if (ending_.finish != Finish::stop_string) ending_.stop_string.clear();
+  add_notices();
   mailbox_->put(std::move(ending_));
 }
 
+// Passes the content through the stop strings, none of which reaches across a call.
+void ReplyWriter::write(std::vector<ReplyText> pieces, std::vector<Delta>& deltas) {
+  for (ReplyText& piece : pieces) {
+    if (stops_.stopped()) return;
+    if (tokens_ > min_tokens_) piece.content = stops_.feed(piece.content);
+    if (stops_.stopped()) piece.calls.clear();
+    if (!piece.calls.empty()) {
+      piece.content += stops_.finish();
+      called_ = true;
+      call_open_ = !piece.calls.back().ends;
+    }
+    if (piece != ReplyText{}) deltas.push_back({.text = std::move(piece)});
+  }
+}
+
+void ReplyWriter::send(std::vector<Delta> deltas) {
+  for (Delta& delta : deltas) {
+    if (log::enabled(log::Level::trace)) trace_ += delta.raw;
+    mailbox_->put(std::move(delta));
+  }
+}
+
+Finish ReplyWriter::finish_of(const engine::Outcome& outcome) const {
+  if (outcome.finish == engine::Finish::cancelled) return Finish::cancelled;
+  if (outcome.finish == engine::Finish::failed) return Finish::failed;
+  if (outcome.finish == engine::Finish::length && !stops_.stopped()) {
+    return outcome.reply_tokens < plan_.max_tokens ? Finish::window : Finish::length;
+  }
+  if (called_ && !call_open_) return Finish::tool_calls;
+  return ending_.stop_string.empty() ? Finish::stop : Finish::stop_string;
+}
+
+void ReplyWriter::add_notices() {
+  if (plan_.steering) {
+    for (Notice& notice : plan_.steering->notices()) ending_.notices.push_back(std::move(notice));
+  }
+  if (ending_.finish != Finish::stop && ending_.finish != Finish::stop_string) return;
+  if (call_open_) {
+    ending_.notices.push_back({"unfinished_call", "The model ended its turn inside a tool call."});
+  } else if ((awaits_answer_ || ending_.reasoning_tokens > 0) && !parser_.scanner().answered()) {
+    ending_.notices.push_back({"no_answer", "The model ended its turn without an answer."});
+  }
+}
+
 // Returns the text that the token completes, and sets its offset.
-std::string ReplyWriter::decode(ReplyToken& token, bool visible) {
-  const std::string_view bytes = visible ? tokenizer_.bytes(token.sample.chosen.token) : "";
+std::string ReplyWriter::decode(ReplyToken& token, std::string_view bytes) {
   // A character that was left unfinished comes before this token.
   std::string text = !bytes.empty() && starts_code_point(bytes.front()) ? decoder_.finish() : "";
   token.offset = code_points_ + count_code_points(text);
@@ -105,7 +145,7 @@ std::string ReplyWriter::decode(ReplyToken& token, bool visible) {
 
 void ReplyWriter::echo(ReplyToken token) {
   token.echoed = true;
-  std::string text = decode(token, true);
+  std::string text = decode(token, tokenizer_.bytes(token.sample.chosen.token));
   mailbox_->put(Delta{.token = token, .text = {.content = std::move(text)}});
 }
 

@@ -24,7 +24,7 @@ StopMatcher::StopMatcher(std::span<const std::string> stops) {
 }
 
 std::string StopMatcher::feed(std::string_view text) {
-  if (stopped_) return {};
+  if (stopped()) return {};
   for (const char byte : text) {
     held_ += byte;
     std::size_t completed = 0;
@@ -33,7 +33,7 @@ std::string StopMatcher::feed(std::string_view text) {
       if (pattern.matched == pattern.text.size()) completed = std::max(completed, pattern.matched);
     }
     if (completed > 0) {
-      stopped_ = true;
+      stop_ = held_.substr(held_.size() - completed);
       held_.resize(held_.size() - completed);
       return finish();
     }
@@ -45,6 +45,13 @@ std::string StopMatcher::feed(std::string_view text) {
   return certain;
 }
 
-std::string StopMatcher::finish() { return std::exchange(held_, {}); }
+bool StopMatcher::holds(std::string_view stop) const {
+  return std::ranges::count(patterns_, stop, &Pattern::text) > 0;
+}
+
+std::string StopMatcher::finish() {
+  for (Pattern& pattern : patterns_) pattern.matched = 0;
+  return std::exchange(held_, {});
+}
 
 }  // namespace headrace::chat

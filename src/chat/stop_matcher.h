@@ -21,10 +21,14 @@ class StopMatcher {
   // Returns the text that can no longer be part of a stop string.
   std::string feed(std::string_view text);
 
-  // Returns the text that was held back.
+  // Returns the text that was held back. Any text after this is a new stream.
   std::string finish();
 
-  bool stopped() const { return stopped_; }
+  bool holds(std::string_view stop) const;
+  bool stopped() const { return !stop_.empty(); }
+
+  // The string that ended the stream.
+  const std::string& stop() const { return stop_; }
 
  private:
   // Knuth, Morris and Pratt's search.
@@ -38,7 +42,7 @@ class StopMatcher {
 
   std::vector<Pattern> patterns_;
   std::string held_;
-  bool stopped_ = false;
+  std::string stop_;
 };
 
 }  // namespace headrace::chat

@@ -9,40 +9,11 @@
 
 #include "chat/reply_writer.h"
 #include "checkpoint/checkpoint.h"
+#include "scripts.h"
 #include "support/files.h"
 
 namespace headrace::chat {
-
-void PrintTo(const ReplyText& text, std::ostream* out) {
-  *out << ::testing::PrintToString(std::pair(text.reasoning, text.content));
-}
-
 namespace {
-
-using Pieces = std::vector<std::string>;
-
-std::string random_text(std::mt19937& random, const Pieces& alphabet, std::size_t most) {
-  std::string text;
-  for (std::size_t n = random() % (most + 1); n > 0; --n)
-    text += alphabet[random() % alphabet.size()];
-  return text;
-}
-
-Pieces random_cut(std::mt19937& random, const std::string& text) {
-  Pieces pieces;
-  for (std::size_t at = 0; at < text.size(); at += pieces.back().size()) {
-    pieces.push_back(text.substr(at, random() % 6));
-  }
-  return pieces;
-}
-
-ReplyText parse(ReplyStart start, const Pieces& pieces) {
-  ReplyParser parser(start);
-  ReplyText text;
-  for (const std::string& piece : pieces) parser.feed(piece, text);
-  parser.finish(text);
-  return text;
-}
 
 std::string drop_leading(const std::string& text, const char* bytes) {
   return text.substr(std::min(text.find_first_not_of(bytes), text.size()));
@@ -81,23 +52,22 @@ std::string match_stops_plainly(const Pieces& stops, const std::string& text) {
 }
 
 TEST(ReplyParser, StartsFromThePromptsState) {
-  EXPECT_EQ(parse(ReplyStart::reasoning, {"hm\n</think>\n\n  x\n"}), (ReplyText{"hm", "  x\n"}));
-  EXPECT_EQ(parse(ReplyStart::undecided, {"\n<think>\nhm\n</think>\n\nx"}), (ReplyText{"hm", "x"}));
-  EXPECT_EQ(parse(ReplyStart::undecided, {" a <think>"}), (ReplyText{"", " a <think>"}));
-  EXPECT_EQ(parse(ReplyStart::content, {"<think>a</think>"}), (ReplyText{"", "<think>a</think>"}));
+  EXPECT_EQ(parse({ReplyStart::reasoning}, {"hm\n</think>\n\n  x\n"}), (ReplyText{"hm", "  x\n"}));
+  EXPECT_EQ(parse({ReplyStart::undecided}, {"\n<think>\nhm\n</think>\n\nx"}),
+            (ReplyText{"hm", "x"}));
+  EXPECT_EQ(parse({ReplyStart::undecided}, {" a <think>"}), (ReplyText{"", " a <think>"}));
+  EXPECT_EQ(parse({ReplyStart::content}, {"<think>a</think>"}),
+            (ReplyText{"", "<think>a</think>"}));
 }
 
 TEST(ReplyParser, ACutOffThoughtIsAllReasoning) {
-  EXPECT_EQ(parse(ReplyStart::reasoning, {"so a < b </thi"}), (ReplyText{"so a < b </thi", ""}));
+  EXPECT_EQ(parse({ReplyStart::reasoning}, {"so a < b </thi"}), (ReplyText{"so a < b </thi", ""}));
 }
 
 TEST(ReplyParser, HoldsBackOnlyWhatMayBeATag) {
-  ReplyParser parser(ReplyStart::reasoning);
-  ReplyText text;
-  parser.feed("one two\n</", text);
-  EXPECT_EQ(text.reasoning, "one two");
-  parser.feed("b", text);
-  EXPECT_EQ(text.reasoning, "one two\n</b");
+  ReplyParser parser({ReplyStart::reasoning});
+  EXPECT_EQ(parser.feed("one two\n</").at(0).reasoning, "one two");
+  EXPECT_EQ(parser.feed("b").at(0).reasoning, "\n</b");
 }
 
 TEST(ReplyParser, AnyCutGivesTheWholeReply) {
@@ -107,7 +77,7 @@ TEST(ReplyParser, AnyCutGivesTheWholeReply) {
   for (int round = 0; round < 20000; ++round) {
     const auto start = static_cast<ReplyStart>(round % 3);
     const std::string output = random_text(random, alphabet, 10);
-    ASSERT_EQ(parse(start, random_cut(random, output)), parse_plainly(start, output)) << output;
+    ASSERT_EQ(parse({start}, random_cut(random, output)), parse_plainly(start, output)) << output;
   }
 }
 
@@ -140,10 +110,11 @@ class ReplyWriterTest : public ::testing::Test {
   // Plays the engine's part, with scripted tokens.
   Events write(ReplyStart start, const std::vector<Token>& tokens, const ReplyOptions& options) {
     const auto mailbox = std::make_shared<Mailbox>(Wake{});
-    ReplyWriter writer(tokenizer_, {.tokens = {}, .start = start}, options, {end_}, mailbox);
+    ReplyWriter writer(tokenizer_, {}, options, {{start, tools_}, {end_}, 100}, mailbox);
     engine::Outcome outcome;
     outcome.finish = engine::Finish::length;
     for (const Token token : tokens) {
+      ++outcome.reply_tokens;
       const bool more = writer.on_token({.chosen = {.token = token}});
       if (more && token != end_) continue;
       outcome.finish = more ? engine::Finish::stop_token : engine::Finish::listener;
@@ -158,13 +129,13 @@ class ReplyWriterTest : public ::testing::Test {
     for (const Delta& delta : events.deltas) {
       EXPECT_TRUE(text::is_valid_utf8(delta.text.reasoning));
       EXPECT_TRUE(text::is_valid_utf8(delta.text.content));
-      whole.reasoning += delta.text.reasoning;
-      whole.content += delta.text.content;
+      whole.append(delta.text);
     }
     return whole;
   }
 
   text::Tokenizer tokenizer_{checkpoint::open_checkpoint(testing::kPocketGguf).tokenizer};
+  std::vector<Tool> tools_;
   Token end_ = *tokenizer_.find("<|im_end|>");
 };
 
@@ -193,6 +164,32 @@ TEST_F(ReplyWriterTest, AThoughtWithNoAnswerGetsANotice) {
     ASSERT_EQ(events.ending->notices.size(), 1U) << output;
     EXPECT_EQ(events.ending->notices[0].code, "no_answer");
   }
+}
+
+TEST_F(ReplyWriterTest, StopStringsEndOnlyTheAnswer) {
+  tools_ = {{"f"}};
+  ReplyOptions options;
+  options.stop_strings = {"never", "ab"};
+  const std::string call = "<tool_call><function=f><parameter=p>ab</parameter></function>";
+  const Events events =
+      write(ReplyStart::reasoning, tokenizer_.encode("ab</think>a" + call + "b ab c"), options);
+  EXPECT_EQ(join(events), (ReplyText{"ab", "ab ", {{0, "f", R"({"p":"ab"})", true}}}));
+  const Events plain = write(ReplyStart::content, tokenizer_.encode("x ab" + call), options);
+  EXPECT_EQ(join(plain), (ReplyText{"", "x "}));
+  EXPECT_EQ(plain.ending.value_or(Ending{}).stop_string, "ab");
+}
+
+TEST_F(ReplyWriterTest, TellsEndingsApart) {
+  tools_ = {{"f"}};
+  const auto finish = [&](const std::vector<Token>& tokens) {
+    return write(ReplyStart::content, tokens, {}).ending.value_or(Ending{}).finish;
+  };
+  EXPECT_EQ(finish(tokenizer_.encode("a<|im_end|>")), Finish::stop);
+  EXPECT_EQ(finish(tokenizer_.encode("<tool_call><function=f><|im_end|>")), Finish::tool_calls);
+  EXPECT_EQ(finish(tokenizer_.encode("<tool_call><function=f><parameter=p>a<|im_end|>")),
+            Finish::stop);
+  EXPECT_EQ(finish(tokenizer_.encode("<tool_call><function=f></function>")), Finish::window);
+  EXPECT_EQ(finish(std::vector(100, tokenizer_.encode("a").front())), Finish::length);
 }
 
 TEST_F(ReplyWriterTest, OffsetsCountCodePoints) {
