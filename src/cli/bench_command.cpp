@@ -48,7 +48,11 @@ engine::Options engine_options(const BenchOptions& options) {
     return chosen;
   }
   if (generated == 0) fail("drafts are measured while decoding, and -n is 0");
-  drafts.most = std::max(drafts.most, largest("--draft-depths", options.draft_depths));
+  drafts.least = largest("--draft-depths", options.draft_depths);
+  drafts.most = std::max(drafts.most, drafts.least);
+  if (const int rows = chosen.parallel * (drafts.least + 1); rows > chosen.chunk) {
+    fail("a round would have {} rows, and -ub is {}", rows, chosen.chunk);
+  }
   chosen.context += engine::DraftBenchmark::extra_tokens(drafts);
   return chosen;
 }
@@ -141,7 +145,8 @@ int run_bench(const BenchOptions& options) {
             cpu_model_name(), about.backend, bandwidth / 1e9);
   if (times_drafts(options)) {
     if (about.drafts.most == 0) fail("drafts are off, so there are none to measure");
-    log::info("{}", chat::describe_drafts(about.drafts, head));
+    log::info("the drafter is {}",
+              about.drafts.head ? head.description : "copying from the context");
     log::info(
         "FORCED tests replace each draft with a right or a wrong one: they show what a round "
         "costs, and not how well this model drafts");

@@ -61,6 +61,13 @@ DraftSettings settle(const DraftFlags& flags) {
   drafts.head = drafting && (flags.head || !flags.copies);
   drafts.copies = drafting && (flags.copies || !flags.head);
   warn_of_idle_flags(flags, drafts);
+  // In llama-server's command lines, the flag only discards short drafts.
+  if (drafting && drafts.least > 0 && drafts.least < drafts.most) {
+    log::warn(
+        "--spec-draft-n-min {} verifies that many drafts even where they slow decoding down; leave "
+        "it out for the best speed",
+        drafts.least);
+  }
   if (drafts.head) {
     settings.mtp = flags.mtp.value_or("");
     settings.head.norms = flags.norms.value_or(settings.head.norms);

@@ -92,14 +92,8 @@ DraftBenchmark::Run DraftBenchmark::plain() {
 
 DraftBenchmark::Run DraftBenchmark::forced(double acceptance, std::optional<int> depth) {
   Limits limits = model_.limits();
-  if (depth) {
-    limits.capacity.tentative_rows = limits.drafts.least = *depth;
-    const auto rows = std::ssize(texts_) * (*depth + 1);
-    if (rows > limits.capacity.logit_rows) {
-      fail("{} streams with {} drafts each make {} rows, and a round holds {}", texts_.size(),
-           *depth, rows, limits.capacity.logit_rows);
-    }
-  }
+  limits.drafts.least = depth.value_or(0);
+  if (depth) limits.capacity.tentative_rows = *depth;
   Drafters real = model_.make_drafters();
   if (real.empty()) fail("drafts are off, so there are none to measure");
   Run result;

@@ -18,6 +18,9 @@ class CountedListener final : public Listener {
   CountedListener(std::shared_ptr<Listener> listener, std::atomic<int>& open)
       : listener_(std::move(listener)), open_(open) {}
 
+  void on_progress(int tokens, double milliseconds) override {
+    listener_->on_progress(tokens, milliseconds);
+  }
   void on_prompt_token(const Sample& sample) override { listener_->on_prompt_token(sample); }
   bool on_token(const Sample& sample) override { return listener_->on_token(sample); }
   void on_finish(const Outcome& outcome) override {

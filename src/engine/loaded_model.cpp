@@ -1,6 +1,8 @@
 #include "engine/loaded_model.h"
 
 #include <algorithm>
+#include <string>
+#include <utility>
 
 #include "backend/cpu/cpu_backend.h"
 #include "base/error.h"
@@ -19,11 +21,15 @@ constexpr int kScoredRows = 48;
 // With many streams, deeper drafts than this cost more rows than they save.
 constexpr int kCrowdedDepth = 3;
 constexpr int kShortlist = 32768;
+// Of the window that would fit without the draft head.
+constexpr double kLeastWindowShare = 0.8;
 
-DraftOptions drafts_in_force(DraftOptions drafts, bool has_head) {
+DraftOptions drafts_in_force(const Options& options, bool has_head) {
+  DraftOptions drafts = options.drafts;
   in_range("the most drafts in a round", drafts.most, 0, kMaxDrafts);
   in_range("the fewest drafts in a round", drafts.least, 0, kMaxDrafts);
   drafts.head = drafts.head && has_head;
+  drafts.most = std::min(drafts.most, std::max(options.chunk - 1, 0));
   if (drafts.most == 0 || (!drafts.head && !drafts.copies)) return {false, false, 0, 0};
   drafts.least = std::min(drafts.least, drafts.most);
   return drafts;
@@ -34,7 +40,7 @@ Limits limits_for(const checkpoint::Architecture& architecture, const Options& o
   const int sequences =
       in_range("the number of parallel requests", options.parallel, 1, kMaxParallel);
   const DraftOptions& drafts = options.drafts;
-  const int crowded_rows = sequences * (1 + std::min(drafts.most, kCrowdedDepth));
+  const int crowded_rows = sequences * (1 + std::clamp(kCrowdedDepth, drafts.least, drafts.most));
   const int vocabulary = architecture.vocabulary;
   return {.capacity = {.rows = rows,
                        .logit_rows =
@@ -58,23 +64,48 @@ int threads_for(const Options& options) {
 }  // namespace
 
 std::unique_ptr<LoadedModel> LoadedModel::load(const checkpoint::Architecture& architecture,
-                                               checkpoint::DecoderTensors tensors,
-                                               Options options) {
-  DraftOptions& drafts = options.drafts;
-  for (std::string warning;;) {
-    drafts = drafts_in_force(drafts, tensors.draft_head.has_value());
-    if (!drafts.head) tensors.draft_head.reset();
-    try {
-      std::unique_ptr<LoadedModel> model(new LoadedModel(architecture, tensors, options));
-      if (!warning.empty()) log::warn("{}", warning);
-      return model;
-    } catch (const DoesNotFit& shortage) {
-      if (drafts.most == 0) throw;
-      warning = fmt::format("{} off for lack of memory: {}",
-                            drafts.head ? "the draft head is" : "drafts are", shortage.what());
-      (drafts.head ? drafts.head : drafts.copies) = false;
-    }
+                                               checkpoint::DecoderTensors tensors, Options options,
+                                               std::uint64_t memory) {
+  options.drafts = drafts_in_force(options, tensors.draft_head.has_value());
+  std::unique_ptr<LoadedModel> model = plan(architecture, tensors, options, memory);
+  const int window = model->description_.context;
+  if (window > architecture.context) {
+    log::warn("the model has {} positions, so its replies will get worse past them",
+              architecture.context);
+  } else if (options.context == 0 && window < std::min(architecture.context, kMaxContext)) {
+    log::warn("the window is {} tokens, not the model's {}: no more fits in memory", window,
+              architecture.context);
   }
+  ProgressBar bar("loading", model->decoder_.weights().stored_bytes);
+  model->backend_->load(model->limits_.kv_pages, [&](std::uint64_t done) { bar.update(done); });
+  return model;
+}
+
+std::unique_ptr<LoadedModel> LoadedModel::plan(const checkpoint::Architecture& architecture,
+                                               checkpoint::DecoderTensors& tensors,
+                                               const Options& options, std::uint64_t memory) {
+  if (!options.drafts.head) tensors.draft_head.reset();
+  std::unique_ptr<LoadedModel> full;
+  std::string shortage;
+  try {
+    full.reset(new LoadedModel(architecture, tensors, options, memory));
+    const int wanted = options.context > 0 ? options.context : architecture.context;
+    if (!options.drafts.head || full->description_.context >= wanted) return full;
+    shortage = fmt::format("it would leave a window of {} tokens", full->description_.context);
+  } catch (const DoesNotFit& failure) {
+    if (options.drafts.most == 0) throw;
+    shortage = failure.what();
+  }
+
+  Options fewer = options;
+  if (!std::exchange(fewer.drafts.head, false)) fewer.drafts.copies = false;
+  fewer.drafts = drafts_in_force(fewer, false);
+  std::unique_ptr<LoadedModel> lean = plan(architecture, tensors, fewer, memory);
+  if (full && full->description_.context >= kLeastWindowShare * lean->description_.context)
+    return full;
+  log::warn("{} off for lack of memory: {}",
+            options.drafts.head ? "the draft head is" : "drafts are", shortage);
+  return lean;
 }
 
 Drafters LoadedModel::make_drafters() const {
@@ -87,7 +118,8 @@ Drafters LoadedModel::make_drafters() const {
 }
 
 LoadedModel::LoadedModel(const checkpoint::Architecture& architecture,
-                         const checkpoint::DecoderTensors& tensors, const Options& options)
+                         const checkpoint::DecoderTensors& tensors, const Options& options,
+                         std::uint64_t memory)
     : limits_(limits_for(architecture, options)),
       threads_(threads_for(options)),
       backend_(backend::cpu::make_backend(architecture, limits_.capacity,
@@ -95,25 +127,23 @@ LoadedModel::LoadedModel(const checkpoint::Architecture& architecture,
                                           threads_)),
       decoder_(architecture, tensors, *backend_) {
   if (limits_.drafts.head) backend_->add_shortlist(decoder_.weights().head, limits_.shortlist);
-  const backend::Footprint footprint = backend_->footprint();
-  const MemoryPlan plan =
+  backend::Footprint footprint = backend_->footprint();
+  if (limits_.drafts.head) footprint.scratch += HeadDrafter::most_bytes(limits_);
+  const MemoryPlan fitted =
       plan_memory({.footprint = footprint,
                    .sequences = limits_.capacity.sequences,
                    .model_context = std::min(architecture.context, kMaxContext),
                    .asked_context = in_range("the window", options.context, 0, kMaxContext)},
-                  available_memory());
-  limits_.kv_pages = plan.kv_pages;
+                  memory);
+  limits_.kv_pages = fitted.kv_pages;
   description_ = {.backend = backend_->name(),
                   .threads = threads_,
-                  .context = plan.context,
+                  .context = fitted.context,
                   .vocabulary = architecture.vocabulary,
                   .weight_bytes = footprint.weights,
                   .step_bytes = decoder_.weights().step_bytes,
                   .kv_bytes_per_token = footprint.kv_page / backend::kPageTokens,
                   .drafts = limits_.drafts};
-
-  ProgressBar bar("loading", decoder_.weights().stored_bytes);
-  backend_->load(plan.kv_pages, [&](std::uint64_t done) { bar.update(done); });
 }
 
 }  // namespace headrace::engine

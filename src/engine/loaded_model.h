@@ -1,8 +1,10 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 
 #include "backend/backend.h"
+#include "base/system.h"
 #include "engine/drafting/drafter.h"
 #include "engine/limits.h"
 #include "engine/options.h"
@@ -13,9 +15,9 @@ namespace headrace::engine {
 // A decoder on the backend that the options choose, with its memory planned and its weights loaded.
 class LoadedModel {
  public:
-  // Does without the draft head, and then without drafts, if the model fits only so.
   static std::unique_ptr<LoadedModel> load(const checkpoint::Architecture& architecture,
-                                           checkpoint::DecoderTensors tensors, Options options);
+                                           checkpoint::DecoderTensors tensors, Options options,
+                                           std::uint64_t memory = available_memory());
 
   const model::Decoder& decoder() const { return decoder_; }
   const Limits& limits() const { return limits_; }
@@ -25,8 +27,13 @@ class LoadedModel {
   Drafters make_drafters() const;
 
  private:
+  // Does without the draft head, and then without drafts, where memory is better spent otherwise.
+  static std::unique_ptr<LoadedModel> plan(const checkpoint::Architecture& architecture,
+                                           checkpoint::DecoderTensors& tensors,
+                                           const Options& options, std::uint64_t memory);
   LoadedModel(const checkpoint::Architecture& architecture,
-              const checkpoint::DecoderTensors& tensors, const Options& options);
+              const checkpoint::DecoderTensors& tensors, const Options& options,
+              std::uint64_t memory);
 
   Limits limits_;
   int threads_;

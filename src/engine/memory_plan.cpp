@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/log.h"
 #include "base/memory.h"
 
 namespace headrace::engine {
@@ -30,10 +29,6 @@ MemoryPlan plan_memory(const MemoryNeeds& needs, std::uint64_t available) {
   const std::uint64_t tokens_that_fit = room * backend::kPageTokens;
 
   int context = needs.asked_context > 0 ? needs.asked_context : needs.model_context;
-  if (context > needs.model_context) {
-    log::warn("the model has {} positions, so its replies will get worse past them",
-              needs.model_context);
-  }
   const std::uint64_t window_pages = backend::pages_for(context);
   if (window_pages > room) {
     if (needs.asked_context > 0) {
@@ -43,8 +38,6 @@ MemoryPlan plan_memory(const MemoryNeeds& needs, std::uint64_t available) {
           tokens_that_fit));
     }
     context = static_cast<int>(tokens_that_fit);
-    log::warn("the window is {} tokens, not the model's {}: no more fits in memory", context,
-              needs.model_context);
   }
   // Pages take no memory until they are used, so every request gets a whole window if they fit.
   return {context, static_cast<int>(std::min(room, window_pages * needs.sequences))};

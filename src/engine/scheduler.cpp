@@ -128,14 +128,24 @@ void Scheduler::admit() {
                         waiting.passed_over);
     });
     if (!try_to_start(next->job)) return;
-    std::for_each(waiting_.begin(), next, [](Waiting& earlier) { ++earlier.passed_over; });
+    // Only the oldest of each kind ages, or a whole backlog would fall due at once.
+    for (const bool background : {false, true}) {
+      const auto oldest =
+          std::ranges::find(waiting_.begin(), next, background,
+                            [](const Waiting& waiting) { return waiting.job->background(); });
+      if (oldest != next) ++oldest->passed_over;
+    }
     waiting_.erase(next);
   }
 }
 
 bool Scheduler::try_to_start(std::unique_ptr<Job>& job) {
-  // A page to spare for each stream under way keeps a request from starting only to be put back.
-  const auto needed = pages_for(job->length()) + std::ssize(running_);
+  // A page to spare for each stream that may yet need one keeps a request from starting only to be
+  // put back.
+  const auto may_grow = [](const Stream& stream) {
+    return std::ssize(stream.pages) < pages_for(stream.job->most_length());
+  };
+  const auto needed = pages_for(job->length()) + std::ranges::count_if(running_, may_grow);
   if (free_states_.empty() || needed > std::ssize(free_pages_)) return false;
 
   Stream& stream = running_.emplace_back(Stream{std::move(job), free_states_.back(), {}});

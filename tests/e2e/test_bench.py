@@ -30,6 +30,11 @@ def test_a_round_is_timed_at_each_depth():
         assert min(entry["plain_step_ms"], entry["verify_ms"], entry["draft_ms"]) > 0
 
 
+def test_rounds_are_timed_for_several_streams():
+    _, entry = bench("-np", 8, "--draft-depths", 7, "-d", 200)
+    assert (entry["n_parallel"], entry["n_draft"], entry["tokens_per_round"]) == (8, 7, 8)
+
+
 def test_forced_acceptance_is_obeyed_and_labelled():
     flags = ["--draft-depths", 2, "--force-acceptance", 0]
     _, *rounds = bench(*flags)

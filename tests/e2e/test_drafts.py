@@ -187,7 +187,9 @@ def warnings(log):
 )
 def test_one_line_says_what_drafts(flags, said):
     log = chat(*flags.split())
-    assert (log.count(f" drafting {said}"), warnings(log)) == (1, [])
+    assert log.count(f" drafting {said}") == 1
+    # A minimum that does not fix the depth has probably come from llama-server's command line.
+    assert len(warnings(log)) == flags.count("--draft-min")
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ constexpr int kRidingRows = 6;
 constexpr int kRestingRows = 6;
 // When the model chooses a token that is not listed, its other candidates are likely to be of the
 // same language or trade. One is listed for this many slots.
-constexpr int kSlotsPerLearnedToken = 128;
+constexpr int kSlotsPerLearnedToken = 32;
 
 }  // namespace
 
@@ -29,6 +29,12 @@ HeadDrafter::HeadDrafter(const model::Decoder& decoder, const Limits& limits)
   decoder_.backend().enlist(shortlist_.changes());
 }
 
+std::uint64_t HeadDrafter::most_bytes(const Limits& limits) {
+  const backend::Capacity& capacity = limits.capacity;
+  return sizeof(float) * limits.hidden *
+         (3 * capacity.rows + 4 * kBacklogRows * capacity.sequences);
+}
+
 void HeadDrafter::start(const Stream& stream) { contexts_[stream.slot()] = {}; }
 
 bool HeadDrafter::wants_hidden(const Stream& stream, int index) const {
@@ -38,7 +44,7 @@ bool HeadDrafter::wants_hidden(const Stream& stream, int index) const {
 void HeadDrafter::observe(std::span<const Progress> progress) {
   // A step of the head's own would overwrite the logits and the hidden states.
   for (const Progress& one : progress) {
-    if (!resting_) learn_tokens(one);
+    learn_tokens(one);
     add_to_backlog(one);
   }
   for (const Progress& one : progress) {
@@ -55,14 +61,16 @@ void HeadDrafter::observe(std::span<const Progress> progress) {
   }
 }
 
+// At rest too, since it may be resting only because its list lacked the language.
 void HeadDrafter::learn_tokens(const Progress& progress) {
   const Stream& stream = *progress.stream;
+  Context& context = contexts_[stream.slot()];
   const std::span<const Token> tokens = stream.job->tokens().first(stream.computed + 1);
-  if (progress.sample && std::exchange(contexts_[stream.slot()].drafted, false) &&
+  if (progress.sample && std::exchange(context.drafted, false) &&
       !shortlist_.holds(tokens.back())) {
     shortlist_.add(decoder_.backend().likeliest(*progress.sample, tokens_per_miss_));
   }
-  shortlist_.add(tokens.last(progress.hidden.size() / width_));
+  shortlist_.add(tokens.subspan(std::exchange(context.listed, tokens.size())));
 }
 
 void HeadDrafter::add_to_backlog(const Progress& progress) {

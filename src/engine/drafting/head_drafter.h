@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <vector>
 
 #include "engine/drafting/drafter.h"
@@ -18,6 +20,9 @@ class HeadDrafter final : public Drafter {
  public:
   HeadDrafter(const model::Decoder& decoder, const Limits& limits);
 
+  // For the memory plan: a chunk's hidden states as the backend gives them, and in the backlogs.
+  static std::uint64_t most_bytes(const Limits& limits);
+
   void start(const Stream& stream) override;
   bool wants_hidden(const Stream& stream, int index) const override;
   void observe(std::span<const Progress> progress) override;
@@ -31,6 +36,7 @@ class HeadDrafter final : public Drafter {
     int next = 0;                // The backlog's first row.
     std::vector<float> backlog;  // The model's hidden states.
     std::vector<float> chain;    // The head's, from the last draft.
+    std::size_t listed = 0;      // Tokens that the shortlist has seen.
     bool drafted = true;         // Since the last step.
   };
 

@@ -31,11 +31,15 @@ class Odds {
       streams_[slot][kind].add(right, 20);
       all_[kind].add(right, 100);
     }
+    lately_.add(right, 10);
     lifetime_.add(right, 1000);
   }
 
-  // One stream of noise cannot make a drafter hopeless that has served others well.
-  bool hopeless() const { return lifetime_.tries > 7 && lifetime_.hits < 0.1 * lifetime_.tries; }
+  // One stream of noise cannot make a drafter hopeless that has served others well, and one hit
+  // gives it a few tries more.
+  bool hopeless() const {
+    return lifetime_.tries > 11 && lifetime_.hits < 0.1 * lifetime_.tries && lately_.hits < 0.6;
+  }
 
  private:
   struct Tally {
@@ -68,6 +72,7 @@ class Odds {
 
   std::vector<Tallies> streams_;  // For each slot.
   Tallies all_;
+  Tally lately_;
   Tally lifetime_;
 };
 

@@ -149,6 +149,37 @@ TEST(Head, LearnsTokensThatItsShortlistLacks) {
   EXPECT_GT(accepted(64), 0.8 * accepted(0));
 }
 
+// A head of random weights is useless at a low temperature, and good when noise or a bias decides.
+TEST(Head, RestsWhileItIsUselessAndWakesInAnotherLanguage) {
+  testing::Random random(6);
+  Workshop shop(testing::ragged_dense(), {.context = 2000, .shortlist = 64});
+  shop.use(drafters_of(std::make_unique<HeadDrafter>(shop.decoder(), shop.limits())));
+  double model_seconds = 0;
+  int head_rows = 0;
+  shop.layer_seconds = [&](const backend::Step& step) {
+    const double seconds = 1 + 0.1 * static_cast<double>(step.rows.size() - 1);
+    if (step.rows[0].hidden.empty()) {
+      model_seconds += seconds;
+    } else {
+      head_rows += static_cast<int>(step.rows.size());
+    }
+    return step.rows[0].hidden.empty() ? seconds : seconds / 2;
+  };
+  Request useless = random_request(random, 500, 600);
+  useless.sampling.temperature = 0;
+  shop.run(useless);
+  const double start = shop.now;
+  model_seconds = head_rows = 0;
+  shop.run(useless);
+  EXPECT_LT(head_rows, 500);
+  EXPECT_GT(model_seconds / (shop.now - start), 0.985);
+
+  Request foreign = random_request(random, 1, 1000);
+  foreign.sampling.temperature = 20;
+  for (Token token = 100; token < 110; ++token) foreign.sampling.logit_bias.push_back({token, 900});
+  EXPECT_GT(shop.run(foreign)->outcome.get().all_drafts().accepted, 600);
+}
+
 class PocketHead : public ::testing::Test {
  protected:
   void SetUp() override {

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "engine/loaded_model.h"
 #include "engine/memory_plan.h"
 #include "workshop.h"
 
@@ -71,9 +72,15 @@ TEST_F(Serving, ObeysAConstraint) {
   const auto result = run(asked);
   ASSERT_EQ(result->reply.size(), 60);
   for (int i = 0; const Sample& sample : result->reply) {
-    EXPECT_TRUE(i % 3 == 2 ? sample.chosen.token == 7 : sample.chosen.token % 2 == (i > 2 ? 1 : 0));
+    const Token token = sample.chosen.token;
+    if (i % 3 == 2 || (i > 0 && result->reply[i - 1].vetoed)) {
+      EXPECT_EQ(token, i % 3 == 2 ? 7 : 9);
+    } else {
+      EXPECT_TRUE(token >= 20 && token % 2 == (i > 2 ? 1 : 0)) << i;
+    }
     ++i;
   }
+  EXPECT_GT(std::ranges::count(result->reply, true, &Sample::vetoed), 0);
 }
 
 TEST_F(Serving, AListenerThatThrowsFailsAlone) {
@@ -110,6 +117,25 @@ TEST_F(Serving, RefusesARequestOnlyWhileTheQueueIsFull) {
   gate.set_value();
   running->outcome.wait();
   EXPECT_NO_THROW(engine.submit(request(5, 10), std::make_shared<Recorder>()));
+}
+
+TEST_F(Serving, GivesUpTheHeadBeforeTheWindow) {
+  Options chosen = options(512);
+  chosen.context = 1 << 22;  // A GiB of keys and values, and half as much again for the head.
+  checkpoint::Architecture architecture = model_.architecture;
+  architecture.context = chosen.context;
+  const auto drafts_within = [&](std::uint64_t mebibytes) {
+    return LoadedModel::load(architecture, model_.tensors, chosen, mebibytes << 20)
+        ->description()
+        .drafts;
+  };
+  EXPECT_TRUE(drafts_within(1800).head);
+  EXPECT_FALSE(drafts_within(1400).head);
+  EXPECT_TRUE(drafts_within(1400).copies);
+  EXPECT_THROW(drafts_within(1000), DoesNotFit);
+  chosen.context = 0;
+  EXPECT_TRUE(drafts_within(1600).head);
+  EXPECT_FALSE(drafts_within(1000).head);
 }
 
 TEST(MemoryPlanning, ShrinksTheDefaultWindowAndRefusesAnAskedOne) {

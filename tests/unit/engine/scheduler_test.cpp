@@ -71,6 +71,24 @@ TEST_F(Scheduling, AFloodOfShortPromptsStarvesNobody) {
   }
 }
 
+TEST_F(Scheduling, ABacklogDoesNotFallDueAllAtOnce) {
+  Workshop shop(model_, {.sequences = 1});
+  std::vector<std::shared_ptr<Recorder>> backlog;
+  for (int i = 0; i < 20; ++i) backlog.push_back(shop.add(request(1, 1, true)));
+  std::shared_ptr<Recorder> last;
+  for (int i = 0; i < 100; ++i) last = shop.add(request(2, 1));
+  run_until(shop, [&] { return last->ended(); });
+  EXPECT_EQ(std::ranges::count_if(backlog, &Recorder::ended), 1);
+}
+
+TEST_F(Scheduling, FillsEverySlotWhenEachWindowFits) {
+  Workshop shop(model_, {.sequences = 4, .kv_pages = 4, .context = 256});
+  std::vector<std::shared_ptr<Recorder>> all;
+  for (int i = 0; i < 4; ++i) all.push_back(shop.add(request(3, 999)));
+  run_until(shop, [&] { return !all.back()->reply.empty(); });
+  EXPECT_FALSE(all.front()->ended());
+}
+
 TEST_F(Scheduling, ALongPromptAdvancesAmongShortOnes) {
   Workshop shop(model_, {.rows = 32});
   const auto slow = shop.add(request(600, 1));

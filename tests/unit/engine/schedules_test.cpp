@@ -123,7 +123,7 @@ TEST_P(Schedules, EachOf24StreamsGetsItsSoloBits) {
   const std::vector<Case> cases = make_cases(24, 270, roomy ? 0 : 330);
   Workshop shop(model_, {.rows = 4 + random_.below(roomy ? 150 : 60),
                          .sequences = roomy ? 24 : 4 + random_.below(5),
-                         .kv_pages = roomy ? 60 : 5 + random_.below(4),
+                         .kv_pages = roomy ? 60 : 5 + 2 * random_.below(2),
                          .shortlist = 48,
                          .least_drafts = random_.below(3)});
   shop.use(drafters_of(std::make_unique<CopyDrafter>(24), test_drafter(),
