@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/trim.h"
 #include "text/grammar/nfa.h"
 #include "text/grammar/regex.h"
 
@@ -10,6 +11,7 @@ namespace headrace::text::grammar {
 namespace {
 
 constexpr std::string_view kCloser = "\n</parameter>\n";
+constexpr std::size_t kMaxNameBytes = 512;
 
 // Nothing in a call is escaped, so a value that held one of its tags could end early.
 const Language& tag_free() {
@@ -31,11 +33,12 @@ const Language& any_raw_and_closed() {
   return language;
 }
 
+// The parser trims a name of spaces and quotes.
 bool can_be_in_tag(std::string_view name) {
-  const auto is_awkward = [](char c) {
-    return c == '<' || c == '>' || static_cast<std::uint8_t>(c) < ' ';
+  const auto is_awkward = [](std::uint8_t byte) {
+    return byte == '<' || byte == '>' || byte < ' ';
   };
-  return !name.empty() && name.front() != ' ' && name.back() != ' ' &&
+  return !name.empty() && name.size() <= kMaxNameBytes && trim(name, " \"'") == name &&
          std::ranges::none_of(name, is_awkward);
 }
 
@@ -44,6 +47,24 @@ class XmlRules {
   XmlRules(Schema& schema, JsonRules& json, Rules& rules, Budget& budget)
       : schema_(schema), json_(json), rules_(rules), budget_(budget) {}
 
+  RuleId parameters(const std::vector<Plan>& plans) {
+    // The parser types a value by its name, not knowing which alternative is being written.
+    for (const Plan& plan : plans) {
+      for (const Member& member : plan.members)
+        types_by_name_[member.name] |= types_of(member.value);
+    }
+    std::vector<RuleId> alternatives;
+    for (const Plan& plan : plans) alternatives.push_back(parameters(plan));
+    return rules_.choice(std::move(alternatives));
+  }
+
+ private:
+  Types types_of(const AllOf& schemas) {
+    Types types = 0;
+    for (const Shape& shape : schema_.shapes(schemas)) types |= shape.types;
+    return types;
+  }
+
   RuleId parameters(const Plan& plan) {
     std::vector<RuleId> parts;
     std::uint64_t required = 0;
@@ -51,7 +72,7 @@ class XmlRules {
     for (const Member& member : plan.members) {
       const RuleId name =
           can_be_in_tag(member.name) ? rules_.literal(member.name + ">\n") : rules_.choice({});
-      const RuleId part = parameter(name, member.value);
+      const RuleId part = parameter(name, member.value, types_by_name_[member.name]);
       if (any_order && member.required) required |= std::uint64_t{1} << parts.size();
       parts.push_back(any_order || member.required ? part : rules_.optional(part));
     }
@@ -59,13 +80,13 @@ class XmlRules {
                                    : rules_.sequence(std::move(parts));
     const Count others = json_.other_member_count(plan);
     if (others.most == 0) return others.least == 0 ? named : rules_.choice({});
+    const Types types = plan.other_names ? kAnyType : types_of(plan.other_values);
     return rules_.sequence(
-        {named, rules_.repeat(parameter(other_name(plan), plan.other_values), others)});
+        {named, rules_.repeat(parameter(other_name(plan), plan.other_values, types), others)});
   }
 
- private:
-  RuleId parameter(RuleId name, const AllOf& schemas) {
-    return rules_.sequence({rules_.literal("<parameter="), name, closed_value(schemas)});
+  RuleId parameter(RuleId name, const AllOf& schemas, Types allowed) {
+    return rules_.sequence({rules_.literal("<parameter="), name, closed_value(schemas, allowed)});
   }
 
   RuleId other_name(const Plan& plan) {
@@ -79,15 +100,12 @@ class XmlRules {
 
   // Where a string is allowed, the parser takes any text for one unless it reads as null, an
   // object or an array that is allowed too.
-  RuleId closed_value(const AllOf& schemas) {
-    Types allowed = 0;
-    bool free = false;
-    for (const Shape& shape : schema_.shapes(schemas)) {
-      allowed |= shape.types;
-      free |= shape.types == kAnyType && shape.constrained == 0 && shape.rivals.empty();
-    }
+  RuleId closed_value(const AllOf& schemas, Types allowed) {
+    const auto takes_any_text = [](const Shape& shape) {
+      return shape.types == kAnyType && (shape.constrained & ~kNumber) == 0 && shape.rivals.empty();
+    };
     const std::vector<Plan> plans = json_.planner().plans(schemas);
-    if (free) return raw(any_text(), {});
+    if (std::ranges::any_of(schema_.shapes(schemas), takes_any_text)) return raw(any_text(), {});
 
     std::vector<RuleId> alternatives;
     std::vector<std::string> constants;
@@ -134,20 +152,22 @@ class XmlRules {
   JsonRules& json_;
   Rules& rules_;
   Budget& budget_;
+  std::map<std::string, Types> types_by_name_;
 };
 
 RuleId xml_body(const std::string& name, RuleId parameters, Rules& rules) {
   if (!can_be_in_tag(name))
-    fail("a tool's name must not be empty, or hold <, > or a control character");
+    fail("a tool's name must have 1 to {} bytes, with no <, >, control character or outer quote",
+         kMaxNameBytes);
   return rules.sequence({rules.literal("\n<function="), rules.literal(name + ">\n"), parameters,
                          rules.literal("</function>\n")});
 }
 
 RuleId json_body(const std::string& name, RuleId arguments, Rules& rules) {
-  const RuleId space = gap(rules);
+  const RuleId space = rules.gap();
   std::vector<RuleId> parts{space};
-  for (const std::string& text :
-       {std::string("{"), json_string("name") + ':', json_string(name) + ',', json_string("arguments") + ':'})
+  for (const std::string& text : {std::string("{"), json_string("name") + ':',
+                                  json_string(name) + ',', json_string("arguments") + ':'})
     parts.insert(parts.end(), {rules.literal(text), space});
   parts.insert(parts.end(), {arguments, space, rules.literal("}"), space});
   return rules.sequence(std::move(parts));
@@ -164,15 +184,10 @@ RuleId call_body(const Tool& tool, Calls::Form form, Rules& rules, NumberLanguag
   std::erase_if(plans, [](const Plan& plan) { return (plan.types & kObject) == 0; });
   for (Plan& plan : plans) plan.open &= plan.invites_others;
 
-  RuleId body = 0;
-  if (form == Calls::Form::json) {
-    body = json_body(tool.name, json.value(plans, kObject), rules);
-  } else {
-    XmlRules xml(schema, json, rules, budget);
-    std::vector<RuleId> alternatives;
-    for (const Plan& plan : plans) alternatives.push_back(xml.parameters(plan));
-    body = xml_body(tool.name, rules.choice(std::move(alternatives)), rules);
-  }
+  const RuleId body =
+      form == Calls::Form::json
+          ? json_body(tool.name, json.value(plans, kObject), rules)
+          : xml_body(tool.name, XmlRules(schema, json, rules, budget).parameters(plans), rules);
   json.finish();
   return body;
 }
@@ -186,7 +201,7 @@ RuleId call_blocks(std::vector<RuleId> bodies, bool several, const Tokenizer& to
   const RuleId block =
       rules.sequence({tag("<tool_call>"), rules.choice(std::move(bodies)), tag("</tool_call>")});
   if (!several) return block;
-  return rules.sequence({block, rules.repeat(rules.sequence({gap(rules), block}), {})});
+  return rules.sequence({block, rules.repeat(rules.sequence({rules.gap(), block}), {})});
 }
 
 }  // namespace headrace::text::grammar

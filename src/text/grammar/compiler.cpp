@@ -15,9 +15,6 @@
 namespace headrace::text::grammar {
 namespace {
 
-// The strings whose first masks are worked out here, so that the engine's thread need not.
-constexpr int kPreparedLexemes = 8;
-
 const Json& any_object() {
   static const Json schema = {{"type", "object"}};
   return schema;
@@ -85,7 +82,7 @@ class Builder {
   }
 
   Grammar finish(std::shared_ptr<const TokenIndex> tokens) && {
-    alternatives_.push_back(rules_.sequence({gap(rules_), rules_.choice(std::move(after_gap_))}));
+    alternatives_.push_back(rules_.sequence({rules_.gap(), rules_.choice(std::move(after_gap_))}));
     const RuleId root = rules_.choice(std::move(alternatives_));
     auto [rules, lexemes] = std::move(rules_).finish();
     for (const auto& [rule, message] : demands_) {
@@ -126,15 +123,6 @@ class Builder {
   std::vector<std::pair<RuleId, std::string>> demands_;  // The error for a rule that is impossible.
 };
 
-void prepare_masks(const Grammar& grammar) {
-  int left = kPreparedLexemes;
-  for (const Rule& rule : grammar.rules) {
-    if (!rule.has_pattern || !rule.possible) continue;
-    grammar.tokens->reach(grammar.lexemes[rule.lexeme], {});
-    if (--left == 0) return;
-  }
-}
-
 }  // namespace
 
 struct Compiler::Parts {
@@ -149,7 +137,7 @@ struct Compiler::Parts {
       std::call_once(indexed,
                      [&] { tokens = std::make_shared<const TokenIndex>(tokenizer, end_tokens); });
       Grammar grammar = std::move(builder).finish(tokens);
-      prepare_masks(grammar);
+      tokens->prepare(grammar.lexemes);
       return grammar;
     });
   }

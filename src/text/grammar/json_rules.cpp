@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "text/grammar/regex.h"
-
 namespace headrace::text::grammar {
 
 std::string json_string(std::string_view text) {
@@ -21,11 +19,6 @@ std::string json_string(std::string_view text) {
   return result + '"';
 }
 
-RuleId gap(Rules& rules) {
-  static const Language language = built_in(" ?(\\n{1,2}( {0,80}|\\t{0,20}))?");
-  return rules.lexeme(language);
-}
-
 JsonRules::JsonRules(Schema& schema, Language strings, Rules& rules, NumberLanguages& numbers,
                      Budget& budget)
     : schema_(schema),
@@ -34,7 +27,7 @@ JsonRules::JsonRules(Schema& schema, Language strings, Rules& rules, NumberLangu
       rules_(rules),
       numbers_(numbers),
       budget_(budget),
-      gap_(gap(rules)),
+      gap_(rules.gap()),
       comma_(rules.sequence({rules.literal(","), gap_})),
       colon_(rules.sequence({rules.literal(":"), gap_})) {}
 
@@ -172,8 +165,8 @@ RuleId JsonRules::object(const Plan& plan) {
   }
   bool may_be_empty = others.least == 0;
   for (auto named = plan.members.rbegin(); named != plan.members.rend(); ++named) {
-    const RuleId name =
-        strings_->matches(named->name) ? rules_.literal(json_string(named->name)) : rules_.choice({});
+    const RuleId name = strings_->matches(named->name) ? rules_.literal(json_string(named->name))
+                                                       : rules_.choice({});
     const RuleId member = rules_.sequence({name, colon_, value(named->value)});
     if (named->required) firsts.clear();
     may_be_empty &= !named->required;

@@ -28,6 +28,10 @@ inline constexpr std::size_t kMaxReadings = 4096;
 inline constexpr std::size_t kMaxPatternReadings = 16;
 inline constexpr std::size_t kMaxRollBack = 256;
 
+// Tokens of white space alone in one of JSON's gaps. An indent takes one or two, and a model that
+// would rather not go on should not spend its reply there.
+inline constexpr int kMaxBlankTokens = 4;
+
 inline constexpr std::uint32_t kUnbounded = std::numeric_limits<std::uint32_t>::max();
 
 // How many there may be of something.

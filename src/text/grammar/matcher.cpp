@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/trim.h"
 #include "text/grammar/parser.h"
 
 namespace headrace::text::grammar {
@@ -63,13 +64,15 @@ class ExitWalk {
 struct Matcher::Parts {
   explicit Parts(std::shared_ptr<const Grammar> compiled)
       : grammar(std::move(compiled)), tokens(*grammar->tokens), parser(*grammar) {
-    push(parser.start());
+    push(parser.start(), 0);
   }
+
+  const ParseState& now() const { return history.back().state; }
 
   // All but the end tokens.
   TokenSet continuations() {
     TokenSet allowed(tokens.size());
-    for (const Reading& reading : history.back().readings) {
+    for (const Reading& reading : now().readings) {
       const Lexeme* lexeme = parser.lexeme(reading);
       if (lexeme == nullptr) {
         allowed.add(grammar->rules[reading.rule].token);
@@ -86,30 +89,36 @@ struct Matcher::Parts {
 
   ParseState after(Token token) {
     const std::string_view text = tokens.text(token);
-    if (text.empty()) return parser.after_added_token(history.back(), token);
-    ParseState state = parser.after_byte(history.back(), text[0]);
+    if (text.empty()) return parser.after_added_token(now(), token);
+    ParseState state = parser.after_byte(now(), text[0]);
     for (const char byte : text.substr(1)) state = parser.after_byte(state, byte);
     return state;
   }
 
   // Each reading can be completed by itself, so dropping some keeps the reply valid, and bounds
   // what a mask can cost.
-  void push(ParseState state) {
+  void push(ParseState state, int blank_tokens) {
     std::size_t patterns = 0;
     std::erase_if(state.readings, [&](const Reading& reading) {
-      return grammar->rules[reading.rule].has_pattern &&
-             reading.cursor.phase != Lexeme::Phase::before_quote &&
+      const Rule& rule = grammar->rules[reading.rule];
+      if (rule.is_gap) return blank_tokens >= kMaxBlankTokens;
+      return rule.has_pattern && reading.cursor.phase != Lexeme::Phase::before_quote &&
              ++patterns > kMaxPatternReadings;
     });
     if (state.readings.size() > kMaxReadings) state.readings.resize(kMaxReadings);
     if (history.size() > kMaxRollBack) history.pop_front();
-    history.push_back(std::move(state));
+    history.push_back({std::move(state), blank_tokens});
   }
+
+  struct Step {
+    ParseState state;
+    int blank_tokens;  // In a row, up to here.
+  };
 
   std::shared_ptr<const Grammar> grammar;
   const TokenIndex& tokens;
   Parser parser;
-  std::deque<ParseState> history;
+  std::deque<Step> history;
 };
 
 Matcher::Matcher(std::shared_ptr<const Grammar> grammar)
@@ -132,12 +141,14 @@ bool Matcher::allows(Token token) const {
   return parts_->after(token).alive();
 }
 
-bool Matcher::complete() const { return parts_->history.back().complete; }
+bool Matcher::complete() const { return parts_->now().complete; }
 
 void Matcher::advance(Token token) {
-  parts_->push(parts_->tokens.is_end(token) ? ParseState{.readings = {}, .complete = true}
-                                            : parts_->after(token));
-  assert(parts_->history.back().alive());
+  if (parts_->tokens.is_end(token)) return parts_->push({.readings = {}, .complete = true}, 0);
+  const std::string_view text = parts_->tokens.text(token);
+  const bool blank = !text.empty() && trim(text).empty();
+  parts_->push(parts_->after(token), blank ? parts_->history.back().blank_tokens + 1 : 0);
+  assert(parts_->now().alive());
 }
 
 void Matcher::roll_back(int count) {

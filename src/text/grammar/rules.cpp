@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "text/grammar/regex.h"
+
 namespace headrace::text::grammar {
 
 using Kind = Rule::Kind;
@@ -24,6 +26,13 @@ RuleId Rules::lexeme(const Language& language, Lexeme::Spelling spelling, Count 
 RuleId Rules::with_pattern(RuleId lexeme) {
   rules_[lexeme].has_pattern = true;
   return lexeme;
+}
+
+RuleId Rules::gap() {
+  static const Language language = built_in(" ?(\\n{1,2}( {0,80}|\\t{0,20}))?");
+  const RuleId rule = lexeme(language);
+  rules_[rule].is_gap = true;
+  return rule;
 }
 
 RuleId Rules::literal(const std::string& text) {

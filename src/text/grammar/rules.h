@@ -26,6 +26,7 @@ struct Rule {
   std::uint32_t lexeme = 0;
   Token token = 0;
   bool has_pattern = false;  // A lexeme whose masks may each take a walk of the whole vocabulary.
+  bool is_gap = false;       // A lexeme of white space that may end anywhere.
   bool possible = false;     // Some text matches it.
 };
 
@@ -38,6 +39,8 @@ class Rules {
                 Count length = {});
   // A lexeme that one of a schema's patterns has shaped.
   RuleId with_pattern(RuleId lexeme);
+  // The white space that JSON may have: none, a space, or line breaks and an indent.
+  RuleId gap();
   RuleId literal(const std::string& text);
   RuleId token(Token token);
   RuleId sequence(std::vector<RuleId> parts);

@@ -217,7 +217,8 @@ const Json& Schema::schema_of_container(const Json& value) {
     fail("{} has a constant of more than {} parts", name_, kMaxProperties);
   Json schema = {{"type", value.type_name()}};
   if (value.is_array()) {
-    schema["minItems"] = schema["maxItems"] = value.size();
+    schema["minItems"] = value.size();
+    schema["maxItems"] = value.size();
     for (const Json& item : value) schema["prefixItems"].push_back({{"const", item}});
   } else {
     schema["additionalProperties"] = false;

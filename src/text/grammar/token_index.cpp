@@ -9,6 +9,9 @@ namespace {
 // With fewer characters to begin with, a walk of the trie is soon over.
 constexpr std::size_t kManyCharacters = 24;
 
+constexpr int kPreparedPerLexeme = 12;
+constexpr int kPreparedPerGrammar = 32;
+
 bool is_wide(const Lexeme& lexeme, const Lexeme::Cursor& cursor) {
   std::size_t characters = 0;
   for (const Edge& edge : lexeme.dfa()[cursor.state].edges)
@@ -79,6 +82,19 @@ std::shared_ptr<const Reach> TokenIndex::reach(const Lexeme& lexeme,
            static_cast<int>(cursor.phase) << 16 | cursor.left << 8 | cursor.size)};
   return reaches_.get({reinterpret_cast<const char*>(key.data()), sizeof key},
                       [&] { return find_reach(lexeme, cursor); });
+}
+
+void TokenIndex::prepare(std::span<const Lexeme> lexemes) const {
+  int left = kPreparedPerGrammar;
+  for (const Lexeme& lexeme : lexemes) {
+    // States are numbered outwards from the start.
+    const int stop_at = std::max(left - kPreparedPerLexeme, 0);
+    for (int state = 0; state < lexeme.dfa().size() && left > stop_at; ++state) {
+      if (!is_wide(lexeme, {.state = state})) continue;
+      reach(lexeme, {.state = state});
+      --left;
+    }
+  }
 }
 
 Reach TokenIndex::find_reach(const Lexeme& lexeme, const Lexeme::Cursor& cursor) const {

@@ -37,6 +37,10 @@ class TokenIndex {
 
   std::shared_ptr<const Reach> reach(const Lexeme& lexeme, const Lexeme::Cursor& cursor) const;
 
+  // Works out the costliest masks that a reply is likely to meet, so that the engine's thread
+  // need not.
+  void prepare(std::span<const Lexeme> lexemes) const;
+
  private:
   std::vector<Spelled> sorted_tokens() const;
   Reach find_reach(const Lexeme& lexeme, const Lexeme::Cursor& cursor) const;
