@@ -128,10 +128,6 @@ std::string Api::error_body(const Exchange& exchange, const HttpError& error) co
   return describe_error(vendor_of(exchange), error);
 }
 
-std::string Api::error_event(const Exchange& /*exchange*/, const HttpError& /*error*/) const {
-  return {};  // Generation has sent it.
-}
-
 chat::Model& Api::model() const {
   chat::Model* loaded = model_;
   if (loaded == nullptr) throw HttpError(503, "the model is still loading", "model_loading");

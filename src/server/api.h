@@ -26,7 +26,6 @@ class Api final : public Handler {
 
   void handle(Exchange& exchange) override;
   std::string error_body(const Exchange& exchange, const HttpError& error) const override;
-  std::string error_event(const Exchange& exchange, const HttpError& error) const override;
 
  private:
   // Parsed and tokenised, a body takes many times its size, so bodies take turns. Large ones have

@@ -319,7 +319,6 @@ class SocketExchange final : public Exchange {
     if (!error.code.empty()) note(error.code);
     if (streaming_) {
       note(fmt::format("then {}", error.status));
-      stream(service_.handler.error_event(*this, error));
       return;
     }
     if (error.status == 429 || error.status == 503) add_header("Retry-After", "1");

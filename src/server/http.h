@@ -70,13 +70,11 @@ class Handler {
   virtual ~Handler() = default;
 
   // Called on many threads at once. An Error that it throws is a 400 unless it is an HttpError.
+  // Once a stream has begun, the error is only logged: the handler writes the last event itself.
   virtual void handle(Exchange& exchange) = 0;
 
   // The request's header may be incomplete; its path is empty if not even that arrived.
   virtual std::string error_body(const Exchange& exchange, const HttpError& error) const = 0;
-
-  // The last event of a stream that failed.
-  virtual std::string error_event(const Exchange& exchange, const HttpError& error) const = 0;
 };
 
 struct ListenOptions {
