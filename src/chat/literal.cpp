@@ -21,8 +21,9 @@ constexpr std::size_t kRequiredEscapes = 7;  // The rest are only read.
 std::optional<char32_t> read_hex(std::string_view text, std::size_t digits) {
   if (text.size() < digits) return std::nullopt;
   std::uint32_t value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + digits, value, 16);
-  if (error != std::errc{} || end != text.data() + digits) return std::nullopt;
+  text = text.substr(0, digits);
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, 16);
+  if (error != std::errc{} || end != text.data() + text.size()) return std::nullopt;
   return value;
 }
 

@@ -193,9 +193,9 @@ void Steering::plan(State& state) const {
 void Steering::plan_thought(State& state) const {
   if (stops_inside_character(text_)) return;
   const bool spent = rules_.thinking_budget && state.thought_tokens >= *rules_.thinking_budget;
-  if (spent && !state.scanner.in_markup(text_)) {
-    // Words after a call would make it a mere draft.
-    state.script = state.scanner.has_drafted_call() ? tokens_.closing : budget_closing_;
+  // A call may be the turn's last word, which an answer after it would turn into a mere draft.
+  if (spent && !state.scanner.in_markup(text_) && !state.scanner.has_drafted_call()) {
+    state.script = budget_closing_;
     state.script_reason = budget;
   } else if (loops_.looping()) {
     state.script = tokens_.closing;

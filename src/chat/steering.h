@@ -26,7 +26,7 @@ std::string_view shown_bytes(const text::Tokenizer& tokenizer, Token token, bool
 // What the steering needs to know of a vocabulary. One for each model.
 struct SteeringTokens {
   // Only the first `token_count` tokens can be chosen.
-  SteeringTokens(const text::Tokenizer& tokenizer, int token_count);
+  SteeringTokens(const text::Tokenizer& vocabulary, int token_count);
 
   const text::Tokenizer& tokenizer;
   std::optional<Token> think_open;

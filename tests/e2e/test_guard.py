@@ -47,6 +47,7 @@ def test_a_call_inside_the_thought_needs_no_rescue(drafting, text):
     assert [name for name, _ in turn.parsed_calls()] == ["get_weather"]
     assert (turn.content, turn.finish, turn.notices) == ("", "tool_calls", [])
     assert "<" not in turn.reasoning
+    assert ask(drafting, text, tools=TOOLS, thinking_budget=20) == turn
     assert ask(drafting, text).content.strip()
 
 

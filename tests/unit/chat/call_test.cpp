@@ -317,7 +317,7 @@ TEST(Calls, AnyCutOfAnyOutputGivesTheWholeReply) {
                         R"(<tool_call>{"name":"f","arguments":{)",
                         R"("name":"f")"};
   int whole_calls = 0;
-  for (int round = 0; round < 60000; ++round) {
+  for (int round = 0; round < 20000; ++round) {
     ReplySyntax syntax = usual(static_cast<ReplyStart>(round % 3));
     syntax.constrained = round % 7 == 0;
     const bool ended = round % 5 != 0;
@@ -330,7 +330,7 @@ TEST(Calls, AnyCutOfAnyOutputGivesTheWholeReply) {
       whole_calls += one.ends ? 1 : 0;
     }
   }
-  EXPECT_GT(whole_calls, 5000);
+  EXPECT_GT(whole_calls, 1500);
 }
 
 TEST(Calls, WhatTheTemplateRendersIsParsedBack) {

@@ -119,7 +119,8 @@ TEST_F(SteeringTest, ABudgetClosesTheThoughtBetweenCharactersAndCalls) {
   rules_.thinking_budget = 1;
   rules_.budget_message = "Enough.</think>";
   EXPECT_EQ(play("\U0001F9EDa"), "\U0001F9ED\nEnough.\n</think>\n\na");
-  EXPECT_EQ(play(kCall), fmt::format("{}\n</think>\n\n", kCall));
+  EXPECT_EQ(play(kCall), kCall);
+  EXPECT_EQ(play(fmt::format("{} a", kCall)), fmt::format("{} a\nEnough.\n</think>\n\n", kCall));
   EXPECT_EQ(play("</think>a b c"), "</think>a b c");
 }
 
