@@ -55,19 +55,19 @@ void read_message(const Field& field, Messages& messages) {
   const std::size_t before = messages.size();
   if (content.is_string()) read_content(content, message);
   for (const Field& block : content.is_string() ? std::vector<Field>() : read_parts(content)) {
-    const std::string type = *block["type"].required().string();
-    if ((type == "thinking" || type == "tool_use") && !assistant) {
-      block["type"].refuse("is a block that only an assistant's message can hold");
-    } else if (type == "thinking") {
+    const Field type = block["type"].required();
+    if ((type.is("thinking") || type.is("tool_use")) && !assistant) {
+      type.refuse("is a block that only an assistant's message can hold");
+    } else if (type.is("thinking")) {
       message.reasoning += block["thinking"].string().value_or("");
-    } else if (type == "tool_use") {
+    } else if (type.is("tool_use")) {
       message.tool_calls.push_back({.id = block["id"].string().value_or(""),
                                     .name = *block["name"].required().string(),
                                     .arguments = read_arguments(block["input"])});
-    } else if (type == "tool_result") {
-      if (assistant) block["type"].refuse("is a block that an assistant's message cannot hold");
+    } else if (type.is("tool_result")) {
+      if (assistant) type.refuse("is a block that an assistant's message cannot hold");
       messages.push_back(read_result(block));
-    } else if (!is_hosted_block(type)) {
+    } else if (!is_hosted_block(*type.string())) {
       read_text_block(block, message);
     }
   }

@@ -355,8 +355,8 @@ void read_tool_choice(const Field& body, std::string (*name_of)(const Field& too
     std::erase_if(conversation.tools,
                   [&](const chat::Tool& tool) { return !names.contains(tool.name); });
   } else {
-    const std::string type = field["type"].string().value_or("function");
-    if (type != "function" && type != "custom") field["type"].unsupported();
+    const Field type = field["type"];
+    if (type && !type.is("function") && !type.is("custom")) type.unsupported();
     choice.kind = chat::ToolChoice::Kind::named;
     choice.name = name_of(field);
   }

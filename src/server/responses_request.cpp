@@ -72,26 +72,26 @@ Reader::Reader(const Field& body) {
 }
 
 void Reader::read_item(const Field& item) {
-  const std::string type = item["type"].string().value_or("message");
-  if (type == "message") {
+  const Field type = item["type"];
+  if (!type || type.is("message")) {
     read_message(item);
-  } else if (type == "reasoning") {
+  } else if (type.is("reasoning")) {
     read_reasoning(item);
-  } else if (type == "function_call" || type == "custom_tool_call") {
+  } else if (type.is("function_call") || type.is("custom_tool_call")) {
     assistant_turn().tool_calls.push_back(
         {.id = item["call_id"].string().value_or(""),
          .name = referenced_name(item),
-         .arguments = type == "function_call"
+         .arguments = type.is("function_call")
                           ? read_arguments(item["arguments"])
                           : serialise({{kCustomParameter, item["input"].string().value_or("")}})});
-  } else if (type == "function_call_output" || type == "custom_tool_call_output") {
+  } else if (type.is("function_call_output") || type.is("custom_tool_call_output")) {
     conversation.messages.push_back(
         {.role = chat::Role::tool, .tool_call_id = item["call_id"].string().value_or("")});
     read_content(item["output"], conversation.messages.back());
-  } else if (type == "additional_tools") {
+  } else if (type.is("additional_tools")) {
     read_tools(item["tools"]);
-  } else if (!is_hosted_item(type)) {
-    item["type"].unsupported();
+  } else if (!is_hosted_item(*type.string())) {
+    type.unsupported();
   }
 }
 
@@ -110,14 +110,10 @@ void Reader::read_message(const Field& item) {
   read_content(item["content"], conversation.messages.back());
 }
 
-// A thought opens a turn. Its summary stands in for it if the client kept nothing else.
+// The summary stands in for the thought if the client kept nothing else.
 void Reader::read_reasoning(const Field& item) {
   std::vector<Field> parts = item["content"].list(kMaxMessages);
   if (parts.empty()) parts = item["summary"].list(kMaxMessages);
-  if (parts.empty()) return;
-  if (!assistant_turn().content.empty() && assistant_turn().tool_calls.empty()) {
-    conversation.messages.push_back({.role = chat::Role::assistant});
-  }
   for (const Field& part : parts) assistant_turn().reasoning += *part["text"].required().string();
 }
 
@@ -147,8 +143,8 @@ void Reader::read_tools(const Field& list) {
 }
 
 void Reader::offer(const Field& declaration, const std::string& space) {
-  const std::string type = declaration["type"].string().value_or("function");
-  if (type != "function" && type != "custom") {
+  const Field type = declaration["type"];
+  if (type.string() && !type.is("function") && !type.is("custom")) {
     add_notice(notices, hosted_tools_notice());
     return;
   }
@@ -156,7 +152,7 @@ void Reader::offer(const Field& declaration, const std::string& space) {
     declaration.refuse(fmt::format("makes more than {} tools", kMaxTools));
   }
   chat::Tool tool = read_tool(declaration, declaration["parameters"]);
-  const ToolOrigin origin{.space = space, .name = tool.name, .custom = type == "custom"};
+  const ToolOrigin origin{.space = space, .name = tool.name, .custom = type.is("custom")};
   if (origin.custom) tool.parameters = custom_schema(declaration["format"]);
   tool.name = joined_name(space, tool.name);
   if (origins.emplace(tool.name, origin).first->second != origin) {

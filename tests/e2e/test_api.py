@@ -1,28 +1,20 @@
 """The API, through the real openai client where it reaches."""
 
-import json
 import math
 import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
+from dialects import CASES, WEATHER, Chat, stream_events, user
 from harness import POCKET, Server
 
 # The client marks /v1/completions as deprecated.
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
 
-CASES = {
-    case["name"]: case
-    for case in json.loads((POCKET.parent / "reference.json").read_text())["cases"]
-}
 END = 978  # <|im_end|>
 SUM = "What is 17 plus 25?"
 STORY = CASES["story"]["prompt_ids"]
-
-
-def user(text):
-    return [{"role": "user", "content": text}]
 
 
 def chat_body(case):
@@ -77,6 +69,8 @@ def test_a_chat_gives_the_prompt_and_the_reply_of_transformers(server, name):
         temperature=0,
         max_tokens=48,
         return_token_ids=True,
+        answer_guard=False,
+        preset="none",
     )
     assert reply["prompt_token_ids"] == case["prompt_ids"]
     ids = reply["choices"][0]["token_ids"]
@@ -105,7 +99,12 @@ def test_reasoning_is_apart_from_content(client):
         {"chat_template_kwargs": {"enable_thinking": False}, "enable_thinking": True},
         {"enable_thinking": False},
         {"thinking": {"type": "disabled"}},
+        {"thinking": False},
+        {"think": False},
+        {"chat_template_kwargs": {"thinking": False}},
         {"reasoning_effort": "none"},
+        {"reasoning": {"effort": "none"}},
+        {"reasoning": {"enabled": False}},
     ],
 )
 def test_with_thinking_off_everything_is_content(client, switch):
@@ -120,8 +119,27 @@ def test_a_cut_off_thought_is_all_reasoning(client):
 
 @pytest.mark.parametrize("text", ["Think only.", "Stop early."])
 def test_a_turn_with_no_answer_says_so(client, text):
-    assert both_ways(client, text)[1:] == ("", "stop")
-    assert [notice["code"] for notice in ask(client, text).notices] == ["no_answer"]
+    assert both_ways(client, text, answer_guard=False)[1:] == ("", "stop")
+    notices = ask(client, text, answer_guard=False).notices
+    assert [notice["code"] for notice in notices] == ["no_answer"]
+
+
+@pytest.mark.parametrize(
+    "budget",
+    [
+        {"thinking_budget_tokens": 3},
+        {"thinking_token_budget": 3},
+        {"reasoning_budget": 3},
+        {"thinking": {"type": "enabled", "budget_tokens": 3}},
+        {"reasoning": {"max_tokens": 3}},
+        {"chat_template_kwargs": {"thinking_budget": 3}},
+    ],
+)
+def test_every_spelling_of_the_thinking_budget(client, budget):
+    def thought(**fields):
+        return ask(client, SUM, max_tokens=40, **fields).choices[0].message.reasoning
+
+    assert thought(**budget) == thought(thinking_budget=3) != thought(thinking_budget=-1)
 
 
 def test_characters_split_across_tokens_arrive_whole(client):
@@ -176,12 +194,77 @@ def test_chat_logprobs(client):
     assert [e for chunk in chunks if chunk.logprobs for e in chunk.logprobs.content] == entries
 
 
-def test_tool_calls_stay_in_the_content_with_a_notice(server):
-    body = chat_body(CASES["weather"])
-    reply = server.post("/v1/chat/completions", **body, temperature=0)
-    assert reply["choices"][0]["message"]["content"].startswith("<tool_call>\n<function=get_wea")
-    assert [notice["code"] for notice in reply["notices"]] == ["tool_calls_not_parsed"]
+def test_the_chunks_of_calls_have_one_kind_of_payload_each(server):
+    body = {"messages": user("What is the weather in Rome and Lima?")}
+    body["tools"] = Chat.tools([WEATHER])
+    _, *chunks, last = (event["choices"][0] for event in stream_events(server, Chat.path, **body))
+    assert (last["delta"], last["finish_reason"]) == ({}, "tool_calls")
+    assert all(len(chunk["delta"].keys() - {"reasoning"}) == 1 for chunk in chunks)
+    parts = [part for chunk in chunks for part in chunk["delta"].get("tool_calls", [])]
+    assert [part["index"] for part in parts] == sorted(part["index"] for part in parts)
+    heads = [(part["index"], part["function"]) for part in parts if "id" in part]
+    assert heads == [(index, {"name": "get_weather", "arguments": ""}) for index in (0, 1)]
     assert render(server, **body, tool_choice="none") == render(server, body["messages"])
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"response_format": {"type": "json_schema", "json_schema": {"schema": {"const": 7}}}},
+        {"response_format": {"type": "json_object", "schema": {"const": 7}}},
+        {"json_schema": {"const": 7}},
+        {"guided_json": '{"const": 7}'},
+        {"guided_regex": "7"},
+        {"guided_choice": ["7"]},
+        {"structured_outputs": {"json": {"const": 7}}},
+        {"structured_outputs": {"regex": "7"}},
+        {"structured_outputs": {"choice": ["7"]}},
+    ],
+)
+def test_every_spelling_of_a_format(server, client, fields):
+    assert ask(client, SUM, **fields).choices[0].message.content.strip() == "7"
+    assert complete(server, "Hello", **fields)["text"].strip() == "7"
+
+
+def test_a_final_message_is_continued_on_request(server):
+    begun = [*user(SUM), {"role": "assistant", "content": "17 plus"}]
+    assert render(server, begun, continue_final_message=True).endswith("17 plus")
+    assert render(server, begun).endswith("<think>\n")
+
+
+def test_autocomplete_by_three_routes(server):
+    gap = "<|fim_prefix|>def f(<|fim_suffix|>): pass<|fim_middle|>"
+    fields = {"temperature": 0, "max_tokens": 8, "min_tokens": 8, "return_token_ids": True}
+    body = {"prompt": "def f(", "suffix": "): pass", **fields}
+    plain = server.post("/v1/completions", **body)
+    assert plain["prompt_token_ids"] == server.post("/tokenize", content=gap)["tokens"]
+    text = plain["choices"][0]["text"]
+
+    choice = server.post("/v1/fim/completions", **body)["choices"][0]
+    assert choice["text"] == choice["message"]["content"] == text != ""
+    chunks = stream_events(server, "/v1/fim/completions", **body)
+    assert "".join(chunk["choices"][0]["delta"]["content"] for chunk in chunks) == text
+
+    body = {"input_prefix": "def ", "prompt": "f(", "input_suffix": "): pass", **fields}
+    reply = server.post("/infill", **body)
+    assert (reply["content"], reply["stop_type"], reply["tokens_predicted"]) == (text, "limit", 8)
+    parts = stream_events(server, "/infill", **body)
+    assert "".join(part["content"] for part in parts) == text
+    assert [part["stop"] for part in parts[-2:]] == [False, True]
+    reply = server.post("/infill", **body, input_extra=[{"filename": "a.py", "text": "b = 1"}])
+    prompt = server.post("/detokenize", tokens=reply["prompt_token_ids"])["content"]
+    assert "<|file_sep|>a.py\nb = 1" in prompt and prompt.endswith(gap)
+
+
+def test_progress_through_a_prompt(server):
+    body = {"prompt": [5] * 1500, "max_tokens": 1}
+    events = stream_events(server, "/v1/completions", **body, return_progress=True)
+    reports = [event["prompt_progress"] for event in events if "prompt_progress" in event]
+    assert {(report["total"], report["cache"]) for report in reports} == {(1500, 0)}
+    counts = [report["processed"] for report in reports]
+    assert counts == sorted(set(counts)) and counts[0] < counts[-1] == 1500
+    unasked = stream_events(server, "/v1/completions", prompt=[5], max_tokens=1)
+    assert all("prompt_progress" not in event for event in unasked)
 
 
 def test_what_clients_send_is_normalised(server):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import openai
 import pytest
+from dialects import parse_events
 from harness import POCKET, Server, run
 
 CHAT = "/v1/chat/completions"
@@ -76,6 +77,12 @@ def test_a_malformed_body(server, path, body, said):
         ("logit_bias", {"1": "up"}),
         ("logit_bias", [[1]]),
         ("logprobs", 21),
+        ("preset", "spicy"),
+        ("thinking_budget", -2),
+        ("answer_guard", "off"),
+        ("json_schema", 5),
+        ("guided_choice", [1]),
+        ("response_format", {"type": "json_schema"}),
     ],
     ids=lambda value: str(value)[:24],
 )
@@ -100,6 +107,10 @@ def test_a_wrong_value_is_named(server, path, field, value):
         (CHAT, {"messages": [{"role": "robot"}]}, "messages[0].role"),
         (CHAT, {"messages": [{"role": "user", "content": 5}]}, "messages[0].content"),
         (CHAT, {"tools": [{"type": "function"}]}, "tools[0].function"),
+        (CHAT, {"tool_choice": "sometimes"}, "tool_choice"),
+        (CHAT, {"json_schema": {}, "guided_regex": "a"}, "guided_regex"),
+        (COMPLETIONS, {"prompt": [1], "suffix": "a"}, "prompt"),
+        ("/infill", {"input_prefix": "a"}, "input_suffix"),
         (CHAT, {"top_logprobs": 2}, "top_logprobs"),
         (
             CHAT,
@@ -118,14 +129,12 @@ def test_a_wrong_prompt_is_named(server, path, fields, param):
     ("field", "value"),
     [
         ("n", 2),
-        ("response_format", {"type": "json_object"}),
-        ("tool_choice", "required"),
-        ("tool_choice", {"type": "function", "function": {"name": "f"}}),
+        ("response_format", {"type": "structural_tag"}),
+        ("tool_choice", {"type": "web_search"}),
         ("suffix", "a"),
         ("top_n_sigma", 1.5),
         ("grammar", 'root ::= "a"'),
-        ("thinking_budget", 10),
-        ("thinking", {"type": "enabled", "budget_tokens": 10}),
+        ("structured_outputs", {"grammar": 'root ::= "a"'}),
         ("messages", [{"role": "user", "content": [{"type": "image_url", "image_url": {}}]}]),
     ],
     ids=lambda value: str(value)[:24],
@@ -184,44 +193,121 @@ def test_a_request_that_forbids_every_token(server):
     refusal(server, COMPLETIONS, {**GOOD, "min_tokens": 1, "stop_token_ids": list(range(1009))})
 
 
-def test_no_mutation_of_a_request_causes_a_500(server):
-    call = {"id": "1", "function": {"name": "f", "arguments": '{"a": 1}'}}
-    body = {
-        "messages": [
-            {"role": "user", "content": [{"type": "text", "text": "a"}]},
-            {"role": "assistant", "content": "b", "reasoning": "c", "tool_calls": [call]},
-            {"role": "tool", "tool_call_id": "1", "content": "d"},
-        ],
-        "prompt": [[1, 2], "a"],
-        "tools": [{"type": "function", "function": {"name": "f", "parameters": {}}}],
-        "tool_choice": "auto",
-        "chat_template_kwargs": {"enable_thinking": True, "messages": 1},
-        "thinking": {"type": "enabled"},
-        "response_format": {"type": "text"},
-        "logit_bias": [[1, 2]],
-        "stop": ["a"],
-        **dict.fromkeys(["temperature", "top_k", "top_p", "min_p", "seed", "repeat_penalty"], 1),
-        **dict.fromkeys(["xtc_probability", "xtc_threshold", "repeat_last_n", "min_tokens"], 1),
-        **dict.fromkeys(["echo", "logprobs", "return_raw", "return_token_ids"], False),
-    }
-    values = [None, True, 0, -1, 0.01, 1e-40, 1e-300, 100, 2**31 - 1, 2**63, "", "\0", [], {}, [[]]]
-    generator = random.Random(1)
+SCHEMA = {"type": "object", "properties": {"a": {"type": "integer", "minimum": 1}}}
+TEXT = {"type": "text", "text": "a"}
+SHARED_FIELDS = {
+    "chat_template_kwargs": {"enable_thinking": True, "messages": 1},
+    "thinking": {"type": "enabled", "budget_tokens": 1},
+    "reasoning": {"effort": "low", "enabled": True},
+    "structured_outputs": {"json_object": False, "choice": []},
+    "logit_bias": [[1, 2]],
+    "stop": ["a"],
+    "preset": "auto",
+    **dict.fromkeys(["temperature", "top_k", "top_p", "min_p", "seed", "repeat_penalty"], 1),
+    **dict.fromkeys(["xtc_probability", "xtc_threshold", "repeat_last_n"], 1),
+    "min_tokens": 0,
+    **dict.fromkeys(["echo", "logprobs", "return_raw", "return_token_ids"], False),
+    **dict.fromkeys(["continue_final_message", "timings_per_token", "return_progress"], False),
+}
+CHAT_BODY = {
+    "messages": [
+        {"role": "user", "content": [TEXT]},
+        {
+            "role": "assistant",
+            "reasoning": "c",
+            "tool_calls": [{"id": "1", "function": {"name": "f", "arguments": '{"a": 1}'}}],
+        },
+        {"role": "tool", "tool_call_id": "1", "content": "d"},
+    ],
+    "tools": [{"type": "function", "function": {"name": "f", "parameters": SCHEMA}}],
+    "tool_choice": {"type": "function", "function": {"name": "f"}},
+}
+RESPONSES_BODY = {
+    "instructions": "a",
+    "input": [
+        {"role": "developer", "content": [{"type": "input_text", "text": "a"}]},
+        {"type": "reasoning", "summary": [TEXT], "content": [TEXT]},
+        {"type": "function_call", "call_id": "1", "namespace": "n", "name": "f", "arguments": "{"},
+        {"type": "custom_tool_call", "call_id": "2", "name": "c", "input": "a"},
+        {"type": "function_call_output", "call_id": "1", "output": [TEXT]},
+    ],
+    "tools": [
+        {"type": "namespace", "name": "n", "tools": [{"name": "f", "parameters": SCHEMA}]},
+        {"type": "custom", "name": "c", "format": {"syntax": "lark", "definition": "a"}},
+        {"type": "web_search"},
+    ],
+    "tool_choice": {"type": "allowed_tools", "mode": "auto", "tools": [{"name": "c"}]},
+    "text": {"format": {"type": "json_schema", "schema": SCHEMA}},
+    "include": ["reasoning.encrypted_content"],
+}
+REFERENCE = {"type": "tool_reference", "tool_name": "f"}
+MESSAGES_BODY = {
+    "system": [TEXT],
+    "messages": [
+        {"role": "user", "content": "a"},
+        {
+            "role": "assistant",
+            "content": [
+                {"type": "thinking", "thinking": "a"},
+                {"type": "tool_use", "id": "1", "name": "f", "input": {"a": 1}},
+            ],
+        },
+        {"role": "user", "content": [{"type": "tool_result", "content": [TEXT, REFERENCE]}]},
+        {"role": "assistant", "content": [TEXT]},
+    ],
+    "tools": [{"name": "f", "input_schema": SCHEMA, "defer_loading": True}],
+    "tool_choice": {"type": "auto", "disable_parallel_tool_use": True},
+    "output_config": {"effort": "high"},
+}
+VALID_BODIES = {
+    CHAT: CHAT_BODY,
+    COMPLETIONS: {"prompt": [[1, 2], "a"], "json_schema": SCHEMA},
+    "/v1/fim/completions": {"prompt": "a", "suffix": "b"},
+    "/infill": {"input_prefix": "a", "input_suffix": "b", "input_extra": [{"text": "c"}]},
+    "/v1/responses": RESPONSES_BODY,
+    "/v1/messages": MESSAGES_BODY,
+    "/v1/messages/count_tokens": MESSAGES_BODY,
+}
+ODD_VALUES = [None, True, 0, -1, 0.01, 1e-40, 1e-300, 1e308, 100, 2**31 - 1, 2**63, -(2**70)]
+ODD_VALUES += ["", "\0", "\ud800", "é" * 30, "<|im_end|>", [], {}, [[]], [None], {"type": None}]
 
-    def mutate(node):
-        if not isinstance(node, dict | list) or not node or generator.random() < 0.25:
-            return generator.choice(values)
-        node = node.copy()
-        key = generator.choice(list(node) if isinstance(node, dict) else range(len(node)))
-        node[key] = mutate(node[key])
-        return node
 
+def mutate(generator, node):
+    if not isinstance(node, dict | list) or not node or generator.random() < 0.2:
+        return generator.choice(ODD_VALUES)
+    node = node.copy()
+    key = generator.choice(list(node) if isinstance(node, dict) else range(len(node)))
+    node[key] = mutate(generator, node[key])
+    return node
+
+
+def status_of(server, path, body):
+    """A stream that ends in an error counts as a 500."""
+    connection = server.connect()
+    try:
+        connection.request("POST", path, json.dumps(body))
+        response = connection.getresponse()
+        if response.headers["Content-Type"] == "application/json":
+            json.loads(response.read())
+            return response.status
+        last = list(parse_events(response))[-1]
+        return 500 if last.get("response", last).get("error") else 200
+    finally:
+        connection.close()
+
+
+@pytest.mark.parametrize("path", VALID_BODIES)
+def test_no_mutation_of_a_request_causes_a_500(server, path):
+    own = VALID_BODIES[path]
+    body = SHARED_FIELDS | own | {"max_tokens": 2}
+    assert status_of(server, path, body) == 200
+    generator = random.Random(path)
     statuses = set()
-    for _ in range(400):
-        key = generator.choice([*body, "messages", "messages", "messages"])
-        mutated = {**body, key: mutate(body[key]), "max_tokens": 2}
-        status, reply = server.request("POST", generator.choice([CHAT, COMPLETIONS]), mutated)
-        assert status in (200, 400), (json.dumps(mutated[key]), key, reply)
-        statuses.add(status)
+    for _ in range(120):
+        key = generator.choice(list(generator.choice([own, own, SHARED_FIELDS])))
+        changes = {key: mutate(generator, body[key]), "stream": generator.random() < 0.3}
+        statuses.add(status_of(server, path, body | changes))
+        assert statuses <= {200, 400}, changes
     assert statuses == {200, 400}
 
 

@@ -1,0 +1,1 @@
+headrace_test(server SOURCES custom_input_test.cpp LINK headrace_server)
