@@ -13,6 +13,7 @@ from harness import POCKET, PROGRAM, Server, run
 
 SUM = "What is 17 plus 25?"
 GREEDY = ["--temp", "0", "--log-level", "warn"]
+UNBROKEN = ["-c", "200000", "--loop-breaker", "off"]  # So that a thought can go on for minutes.
 
 
 @contextlib.contextmanager
@@ -69,6 +70,19 @@ def test_every_flag_of_serve_takes_a_value_as_scripts_run_assumes():
         (["serve", POCKET, "-ctk", "q8_0"], "-ctk"),
         (["serve", POCKET, "--port", "70000"], "--port must be an integer from 0 to 65535"),
         (["serve", POCKET, "--api-key", ""], "--api-key"),
+        (["serve", POCKET, "--api-key", " "], "may not be blank"),
+        (["serve", POCKET, "--api-key-file="], "--api-key-file may not be empty"),
+        (["serve", POCKET, "--api-key-file", "absent.txt"], "absent.txt"),
+        (["serve", POCKET, "--allowed-origins", "example.com"], "such as https://"),
+        (["serve", POCKET, "--allowed-origins", "https://example.com/chat"], "such as https://"),
+        (["serve", POCKET, "--allowed-origins", "https://*example.com"], "such as https://"),
+        (["serve", POCKET, "--allowed-hosts", "http://example.com"], "--allowed-hosts takes"),
+        (["chat", POCKET, "--chat-template-kwargs", "{"], "--chat-template-kwargs"),
+        (["chat", POCKET, "--chat-template-kwargs", "[]"], "--chat-template-kwargs"),
+        (["chat", POCKET, "--reasoning-budget", -2], "--reasoning-budget must be an integer"),
+        (["chat", POCKET, "--reasoning-budget-message", "a" * 4097], "at most 4096 bytes"),
+        (["chat", POCKET, "--answer-guard", "no"], "on|off"),
+        (["chat", POCKET, "--preset", "wild"], "auto|none|thinking"),
         (["serve", POCKET, "--device", "cuda"], "this build has no CUDA backend"),
         (["chat", POCKET, "--temp", "nan"], "--temp must be a number"),
         (["chat", POCKET, "-np", "many"], "--parallel must be an integer"),
@@ -158,6 +172,34 @@ def test_a_pipe_gets_only_the_answer():
     assert (plain.stdout, plain.stderr) == (result.stdout, "")
 
 
+def test_template_variables():
+    variables = ["--chat-template-kwargs", '{"enable_thinking": false}']
+    result = run("chat", POCKET, "-p", SUM, *variables, *GREEDY)
+    assert (result.stdout, result.stderr) == ("17 plus 25 is 42.\n", "")
+
+
+def test_the_guard_can_be_turned_off():
+    asked = ["chat", POCKET, "-p", "Think only.", *GREEDY]
+    assert run(*asked).stdout == "Here is my answer after all.\n"
+    assert run(*asked, "--answer-guard", "off").stdout == ""
+
+
+def test_a_budget_cuts_a_thought_with_its_message():
+    budget = ["--reasoning-budget", 30, "--reasoning-budget-message", " Time is up."]
+    result = run("chat", POCKET, "-p", "Think forever.", "-n", 200, *budget, *UNBROKEN, *GREEDY)
+    assert "Time is up." in result.stderr
+    assert result.stdout.strip()
+
+
+def test_a_preset_changes_the_sampling():
+    def story(*flags):
+        return run("chat", POCKET, "-p", "Tell a story about a fox.", "-s", 1, *flags).stdout
+
+    assert (
+        story("--preset", "auto") == story("--preset", "thinking") != story("--preset", "instruct")
+    )
+
+
 def test_a_chat_remembers_until_it_is_cleared():
     lines = [
         "The code is 4821.",
@@ -190,7 +232,7 @@ def test_model_text_cannot_drive_the_terminal():
 
 def test_ctrl_c_ends_a_piped_chat():
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    with subprocess.Popen([PROGRAM, "chat", POCKET, "-c", "200000", *GREEDY], **pipes) as process:
+    with subprocess.Popen([PROGRAM, "chat", POCKET, *UNBROKEN, *GREEDY], **pipes) as process:
         try:
             process.stdin.write(b"Think forever.\n" * 2)
             process.stdin.flush()
@@ -202,7 +244,7 @@ def test_ctrl_c_ends_a_piped_chat():
 
 
 def test_on_a_terminal_thoughts_are_dim_and_ctrl_c_stops_only_the_reply():
-    with terminal("chat", POCKET, "-c", "200000", *GREEDY) as (process, exchange):
+    with terminal("chat", POCKET, *UNBROKEN, *GREEDY) as (process, exchange):
         exchange("", "\n> ")
         exchange("Think forever.\n", "\x1b[2m")
         process.send_signal(signal.SIGINT)

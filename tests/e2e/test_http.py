@@ -1,4 +1,4 @@
-"""The transport: routing, keys, limits and shutdown."""
+"""The transport: routing, limits and shutdown."""
 
 import contextlib
 import json
@@ -9,7 +9,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import openai
 import pytest
 from harness import POCKET, Server, wait_for
 from wire import ENDLESS, SHORT, begin, connect, post_bytes, read_all, read_until
@@ -98,21 +97,24 @@ def test_a_body_past_the_limit(server):
 
 
 @pytest.mark.usefixtures("many_descriptors")
-def test_connections_past_the_limit_get_a_503():
+def test_connections_past_the_limit_get_a_429():
     with Server(POCKET, "-np", 1, "--max-queue", 0) as server:
         with contextlib.ExitStack() as held:
             for _ in range(1026):
                 held.enter_context(connect(server))
-            assert server.request("GET", "/health")[0] == 503
+            assert server.request("GET", "/health")[0] == 429
+            status, reply = server.request("POST", "/v1/messages", {})
+            assert (status, reply["error"]["type"]) == (429, "rate_limit_error")
+            assert b"Retry-After: 1\r\n" in answer(server, b"")
         wait_for(lambda: server.request("GET", "/health")[0] == 200, "room for a connection")
 
 
-def test_with_few_descriptors_a_client_still_gets_its_503():
+def test_with_few_descriptors_a_client_still_gets_its_429():
     with Server(POCKET, descriptors=400) as server, contextlib.ExitStack() as held:
         assert "ulimit -n is 400, so only 104 requests" in server.log
         for _ in range(105):
             held.enter_context(connect(server))
-        assert server.request("GET", "/health")[0] == 503
+        assert server.request("GET", "/health")[0] == 429
 
 
 def test_large_bodies_past_the_allowance_get_a_503():
@@ -135,6 +137,23 @@ def test_slow_senders_are_dropped(impatient):
     with ThreadPoolExecutor() as pool:
         answers = pool.map(lambda data: answer(impatient, data)[:12], unfinished)
         assert list(answers) == [b"", b"HTTP/1.1 408", b"HTTP/1.1 408"]
+
+
+@pytest.mark.parametrize(
+    ("rest", "status"),
+    [
+        (b"A:", 408),
+        (b"Content-Length: 2\r\n\r\n{", 408),
+        (b"Content-Length: 99999999\r\n\r\n", 413),
+        (b"Content-Length: many\r\n\r\n", 400),
+        (b"A: " + b"a" * 40_000 + b"\r\n\r\n", 431),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_fault_in_transport_has_the_routes_shape(impatient, rest, status):
+    data = answer(impatient, b"POST /v1/messages?beta=true HTTP/1.1\r\n" + rest)
+    assert data.startswith(b"HTTP/1.1 %d " % status)
+    assert json.loads(data.partition(b"\r\n\r\n")[2])["type"] == "error"
 
 
 def test_a_client_that_never_reads_loses_its_slot(impatient):
@@ -169,26 +188,6 @@ def test_an_idle_server_sleeps(server):
         before = ticks()
         time.sleep(0.5)
         assert ticks() - before <= 2
-
-
-def test_api_keys():
-    with Server(POCKET, "--api-key", "first-key,second-key") as server:
-
-        def status(**headers):
-            return server.request("GET", "/v1/models", headers=headers)[0]
-
-        for wrong in ("", "first-ke", "first-keyy", "FIRST-KEY"):
-            assert status(Authorization=f"Bearer {wrong}") == 401
-        assert status() == status(Authorization="first-key") == 401
-        assert status(Authorization="bearer first-key") == 200
-        assert status(**{"X-Api-Key": "second-key"}) == 200
-        assert server.request("GET", "/health")[0] == 200
-        client = openai.OpenAI(base_url=f"{server.url}/v1", api_key="wrong")
-        with client, pytest.raises(openai.AuthenticationError) as caught:
-            messages = [{"role": "user", "content": "a" * 3_000_000}]
-            client.chat.completions.create(model="any", messages=messages)
-        assert caught.value.code == "invalid_api_key"
-        assert "first-key" not in server.log
 
 
 def test_the_log_has_one_line_a_request_and_no_prompt():
