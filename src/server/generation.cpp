@@ -38,7 +38,7 @@ Generation::Generation(Exchange& exchange, RequestReader read, const Field& body
   } catch (const engine::QueueFull& error) {
     throw HttpError(503, error.what(), "queue_full");
   }
-  if (overflow_ && !(output_ && output_->streams_overflow())) throw *overflow_;
+  if (overflow_ && !(output_ && output_->streams_overflow())) throw HttpError(*overflow_);
 }
 
 void Generation::start(Request& request, chat::Model& model) {
@@ -70,7 +70,7 @@ void Generation::collect() {
 
 void Generation::stream() {
   try {
-    if (overflow_) throw *overflow_;
+    if (overflow_) throw HttpError(*overflow_);
     output_->begin();
     exchange_.stream(output_->take_events());
     Clock::time_point due = Clock::now() + kKeepAliveInterval;
