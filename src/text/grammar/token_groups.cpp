@@ -1,6 +1,7 @@
 #include "text/grammar/token_groups.h"
 
 #include <algorithm>
+#include <string>
 #include <unordered_set>
 #include <utility>
 
@@ -12,10 +13,25 @@ namespace {
 
 constexpr int kNotPlain = -2;
 constexpr char32_t kAsciiSize = 0x80;
-constexpr std::size_t kMaxRunsCompared = 20'000;
+constexpr std::size_t kMaxEdgesCompared = 20'000;
 
 bool is_plain_byte(std::uint8_t byte) {
   return byte >= ' ' && byte != '"' && byte != '\\' && byte != '<';
+}
+
+// No two printable characters that are not plain are neighbours.
+bool reads_plain(const Edge& edge) {
+  const char32_t first = std::max(edge.first, U' ');
+  return first < edge.last || (first == edge.last && (first >= kAsciiSize || is_plain_byte(first)));
+}
+
+// Equal for states that divide the characters in the same way, as those of a counted repeat do.
+void write_division(std::span<const Edge> edges, std::u32string& division) {
+  division.clear();
+  for (const Edge& edge : edges) {
+    const auto same_target = std::ranges::find(edges, edge.target, &Edge::target) - edges.begin();
+    division += {edge.first, edge.last, static_cast<char32_t>(same_target)};
+  }
 }
 
 }  // namespace
@@ -33,28 +49,31 @@ Alphabet::Alphabet() {
 }
 
 std::optional<Alphabet> Alphabet::of(const Lexeme& lexeme, int state, std::uint32_t horizon) {
+  const Dfa& dfa = lexeme.dfa();
   Alphabet alphabet;
-  std::unordered_set<int> seen{state};
-  std::vector<int> level{state};
+  std::vector<bool> seen(dfa.size());
+  std::vector<std::pair<int, std::uint32_t>> queue{{state, 1}};  // With the length read after it.
+  std::unordered_set<std::u32string> divisions;
+  std::u32string division;
   std::size_t compared = 0;
-  for (std::uint32_t depth = 0; depth < horizon && !level.empty(); ++depth) {
-    std::vector<int> targets;
-    for (const int source : level) {
-      compared += alphabet.runs_.size();
-      if (compared > kMaxRunsCompared || !alphabet.refine(lexeme.dfa(), source, targets))
+  for (std::size_t i = 0; i < queue.size(); ++i) {
+    const auto [source, length] = queue[i];
+    compared += dfa[source].edges.size();
+    if (compared > kMaxEdgesCompared) return std::nullopt;
+    write_division(dfa[source].edges, division);
+    if (divisions.insert(division).second && !alphabet.refine(dfa, source)) return std::nullopt;
+    for (const Edge& edge : dfa[source].edges) {
+      if (seen[edge.target] || !reads_plain(edge)) continue;
+      if (lexeme.spelling() == Lexeme::Spelling::bare && dfa[edge.target].accepts)
         return std::nullopt;
-    }
-    level.clear();
-    for (const int target : targets) {
-      if (lexeme.spelling() == Lexeme::Spelling::bare && lexeme.dfa()[target].accepts)
-        return std::nullopt;
-      if (seen.insert(target).second) level.push_back(target);
+      seen[edge.target] = true;
+      if (length < horizon) queue.emplace_back(edge.target, length + 1);
     }
   }
   return alphabet;
 }
 
-bool Alphabet::refine(const Dfa& dfa, int state, std::vector<int>& targets) {
+bool Alphabet::refine(const Dfa& dfa, int state) {
   std::vector<std::pair<int, int>> classes;  // Each is an old class and a target.
   std::vector<Run> refined;
   refined.reserve(runs_.size());
@@ -75,9 +94,6 @@ bool Alphabet::refine(const Dfa& dfa, int state, std::vector<int>& targets) {
       first = run.last + 1;
     }
   }
-  for (const auto& [old_class, target] : classes) {
-    if (target != kNoState) targets.push_back(target);
-  }
   runs_ = std::move(refined);
   return true;
 }
@@ -96,7 +112,7 @@ std::string_view Alphabet::key() const {
 
 TokenGroups::TokenGroups(const Alphabet& alphabet, std::span<const Spelled> plain,
                          std::size_t vocabulary)
-    : groups_{{TokenSet(vocabulary)}} {
+    : groups_{{TokenSet(vocabulary)}}, latest_(std::make_unique<Latest>(vocabulary)) {
   std::array<int, kAsciiSize> ascii{};
   for (char32_t character = 0; character < kAsciiSize; ++character)
     ascii[character] = alphabet.class_of(character);
@@ -120,18 +136,30 @@ TokenGroups::TokenGroups(const Alphabet& alphabet, std::span<const Spelled> plai
   }
 }
 
-void TokenGroups::collect(const Lexeme& lexeme, const Lexeme::Cursor& cursor, TokenSet& tokens,
-                          int group) const {
+void TokenGroups::mark(const Lexeme& lexeme, const Lexeme::Cursor& cursor, int group,
+                       std::vector<char>& marks) const {
   for (const int longer : groups_[group].longer) {
     Lexeme::Cursor next = cursor;
     if (longer == 0 || !lexeme.read_character(next, groups_[longer].example)) continue;
-    tokens.add(groups_[longer].tokens);
-    collect(lexeme, next, tokens, longer);
+    marks[longer] = 1;
+    mark(lexeme, next, longer, marks);
   }
 }
 
+TokenSet TokenGroups::readable(const Lexeme& lexeme, const Lexeme::Cursor& cursor) const {
+  std::vector<char> marks(groups_.size());
+  mark(lexeme, cursor, 0, marks);
+  const std::lock_guard lock(latest_->mutex);
+  latest_->marks.resize(marks.size());
+  for (std::size_t group = 0; group < marks.size(); ++group) {
+    if (marks[group] != latest_->marks[group]) latest_->tokens.toggle(groups_[group].tokens);
+  }
+  latest_->marks = std::move(marks);
+  return latest_->tokens;
+}
+
 std::size_t TokenGroups::bytes() const {
-  std::size_t total = groups_.capacity() * sizeof(Group);
+  std::size_t total = groups_.capacity() * sizeof(Group) + latest_->tokens.dense_bytes();
   for (const Group& group : groups_) total += group.tokens.bytes();
   return total;
 }

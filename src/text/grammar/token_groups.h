@@ -5,9 +5,10 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
-#include <string>
 #include <string_view>
 #include <vector>
 
@@ -43,8 +44,8 @@ class Alphabet {
 
   Alphabet();
 
-  // Splits the classes that `state` tells apart, and adds the states that plain characters lead to.
-  bool refine(const Dfa& dfa, int state, std::vector<int>& targets);
+  // Splits the classes that `state` tells apart. False if that makes too many.
+  bool refine(const Dfa& dfa, int state);
 
   std::vector<Run> runs_;
 };
@@ -54,9 +55,8 @@ class TokenGroups {
  public:
   TokenGroups(const Alphabet& alphabet, std::span<const Spelled> plain, std::size_t vocabulary);
 
-  // Adds those that the lexeme can read from `cursor`.
-  void collect(const Lexeme& lexeme, const Lexeme::Cursor& cursor, TokenSet& tokens,
-               int group = 0) const;
+  // Those that the lexeme can read from `cursor`.
+  TokenSet readable(const Lexeme& lexeme, const Lexeme::Cursor& cursor) const;
 
   std::size_t bytes() const;
 
@@ -67,7 +67,20 @@ class TokenGroups {
     std::array<int, Alphabet::kMaxClasses> longer{};  // 0 where there is none.
   };
 
+  void mark(const Lexeme& lexeme, const Lexeme::Cursor& cursor, int group,
+            std::vector<char>& marks) const;
+
+  // Neighbouring states differ in few groups, so an answer is made by changing the one before.
+  struct Latest {
+    explicit Latest(std::size_t vocabulary) : tokens(vocabulary) {}
+
+    std::mutex mutex;
+    std::vector<char> marks;
+    TokenSet tokens;
+  };
+
   std::vector<Group> groups_;
+  std::unique_ptr<Latest> latest_;
 };
 
 }  // namespace headrace::text::grammar

@@ -102,8 +102,8 @@ Reach TokenIndex::find_reach(const Lexeme& lexeme, const Lexeme::Cursor& cursor)
   const auto alphabet =
       is_wide(lexeme, cursor) ? Alphabet::of(lexeme, cursor.state, longest_) : std::nullopt;
   if (alphabet) {
-    groups_.get(alphabet->key(), [&] { return TokenGroups(*alphabet, plain_, size_); })
-        ->collect(lexeme, cursor, reach.inside);
+    const auto make_groups = [&] { return TokenGroups(*alphabet, plain_, size_); };
+    reach.inside = groups_.get(alphabet->key(), make_groups)->readable(lexeme, cursor);
     reach.trie = &not_plain_;
   }
   walk(lexeme, cursor, reach.trie->top(), reach);

@@ -36,10 +36,23 @@ void TokenSet::spread() {
 }
 
 void TokenSet::add(const TokenSet& other) {
+  if (bits_.empty() && !other.bits_.empty()) {
+    bits_ = other.bits_;
+    for (const Token token : std::exchange(list_, {})) add(token);
+    return;
+  }
   for (const Token token : other.list_) add(token);
-  if (other.bits_.empty()) return;
+  std::ranges::transform(other.bits_, bits_, bits_.begin(), std::bit_or());
+}
+
+void TokenSet::toggle(const TokenSet& other) {
   if (bits_.empty()) spread();
-  std::ranges::transform(bits_, other.bits_, bits_.begin(), std::bit_or());
+  for (const Token token : other.list_) bits_[token / 64] ^= std::uint64_t{1} << token % 64;
+  std::ranges::transform(other.bits_, bits_, bits_.begin(), std::bit_xor());
+}
+
+bool TokenSet::empty() const {
+  return list_.empty() && std::ranges::all_of(bits_, [](std::uint64_t word) { return word == 0; });
 }
 
 void TokenSet::mask(std::span<std::uint32_t> allowed) const {

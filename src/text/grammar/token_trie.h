@@ -55,7 +55,11 @@ class TokenSet {
   }
 
   void add(const TokenSet& other);
-  bool empty() const { return list_.empty() && bits_.empty(); }
+  // Adds those that it lacks and removes those that it has.
+  void toggle(const TokenSet& other);
+
+  bool empty() const;
+  std::size_t dense_bytes() const { return 8 * words_; }
   std::size_t bytes() const { return 4 * list_.capacity() + 8 * bits_.size(); }
 
   // Clears the bit of each token that is not in the set.
