@@ -10,6 +10,7 @@ import re
 from typing import NamedTuple
 
 import pytest
+from harness import POCKET, Server
 from random_schemas import errors, load, random_parameters, random_regex, random_schema
 
 LIMIT = 160
@@ -209,8 +210,16 @@ def test_beside_a_format_the_model_may_call_or_answer(server, ask):
     assert not errors(SUM, load(reply.text))
 
 
+@pytest.fixture(scope="module")
+def drafting():
+    """At a fixed depth. Left to itself, a server drafts only while its timings say that it pays."""
+    flags = ("--spec-type", "mtp", "--spec-draft-n-min", 3, "--spec-draft-n-max", 3)
+    with Server(POCKET, "-c", 4096, "--alias", "pocket", *flags) as running:
+        yield running
+
+
 @pytest.mark.parametrize("temperature", [0, 1])
-def test_drafts_are_accepted_under_a_grammar_and_change_no_token(server, temperature):
+def test_drafts_are_accepted_under_a_grammar_and_change_no_token(drafting, temperature):
     cases = [
         ("What is the weather in Rome and Lima?", {"tools": TOOLS, "choice": "required"}),
         ("Count from 3 to 30.", {"structured_outputs": {"regex": r"(\d{1,2}, ){20}done"}}),
@@ -218,7 +227,7 @@ def test_drafts_are_accepted_under_a_grammar_and_change_no_token(server, tempera
     ]
     for prompt, fields in cases:
         options = {"temperature": temperature, "seed": 5, "return_token_ids": True, **fields}
-        drafted, plain = (chat(server, prompt, draft=on, **options).body for on in (True, False))
+        drafted, plain = (chat(drafting, prompt, draft=on, **options).body for on in (True, False))
         assert drafted["choices"][0]["token_ids"] == plain["choices"][0]["token_ids"]
         assert drafted["timings"]["draft_n_accepted"] > 0
         assert not plain["timings"].get("draft_n")

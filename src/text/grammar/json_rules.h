@@ -26,8 +26,8 @@ class JsonRules {
   Planner& planner() { return planner_; }
 
   RuleId value(const AllOf& schemas);
-  // Those values of the plans that have one of `types`.
-  RuleId value(const std::vector<Plan>& plans, Types types);
+  // Those values of the plans that have a `wanted` type.
+  RuleId value(const std::vector<Plan>& plans, Types wanted);
 
   // How many members the object may have beyond those that it names.
   Count other_member_count(const Plan& plan) const;

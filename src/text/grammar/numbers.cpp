@@ -149,7 +149,7 @@ bool NumberRange::has(Number value) const {
 
 Language number_language(const NumberRange& range, bool integers_only, Budget& budget) {
   const auto with_digits = [&](int digits) {
-    const Language positive = magnitudes(range, integers_only, digits, budget);
+    Language positive = magnitudes(range, integers_only, digits, budget);
     if (range.least >= 0) return positive;
     const NumberRange mirrored{-range.most, -range.least, range.multiple_of};
     const Language negative = magnitudes(mirrored, integers_only, digits, budget);

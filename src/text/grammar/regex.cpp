@@ -263,10 +263,11 @@ class Parser {
   }
 
   char32_t hexadecimal(std::size_t size) {
+    const std::string_view text = rest_.substr(0, size);
+    const char* end = text.data() + text.size();
     std::uint32_t value = kUnbounded;
-    if (size > rest_.size() ||
-        std::from_chars(rest_.data(), rest_.data() + size, value, 16).ptr != rest_.data() + size ||
-        value > kLastCharacter)
+    if (std::from_chars(text.data(), text.data() + text.size(), value, 16).ptr != end ||
+        text.size() != size || value > kLastCharacter)
       refuse("an escape does not name a character");
     rest_.remove_prefix(size);
     return value;

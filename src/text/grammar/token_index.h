@@ -15,12 +15,14 @@ namespace headrace::text::grammar {
 
 // What the vocabulary can do from one place in a lexeme, whatever surrounds the lexeme.
 struct Reach {
+  using Siblings = std::span<const TokenTrie::Node>;
+
   TokenSet inside;  // The tokens that it reads to their end.
   // The rests of the tokens within which it can end. Only these depend on what follows.
-  std::vector<std::span<const TokenTrie::Node>> exits = {};
+  std::vector<Siblings> exits = {};
   const TokenTrie* trie = nullptr;  // Of the exits.
 
-  std::size_t bytes() const { return inside.bytes() + exits.capacity() * sizeof(exits[0]); }
+  std::size_t bytes() const { return inside.bytes() + exits.capacity() * sizeof(Siblings); }
 };
 
 // A tokenizer's tokens as all of its grammars see them. For any number of threads.
