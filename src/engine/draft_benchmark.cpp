@@ -26,7 +26,7 @@ class ForcedDrafter final : public Drafter {
   bool wants_hidden(const Stream& stream, int index) const override {
     return real_->wants_hidden(stream, index);
   }
-  void rest(bool resting) override { real_->rest(resting); }
+  void rest(const Stream& stream, bool resting) override { real_->rest(stream, resting); }
 
   void observe(std::span<const Progress> progress) override {
     const double start = steady_seconds();

@@ -40,8 +40,9 @@ class Drafter {
   virtual void extend(std::span<const Stream* const> streams,
                       std::span<std::optional<Draft>> drafts) = 0;
 
-  // Its drafts are almost never right, so it should spend nothing between calls of extend.
-  virtual void rest(bool /*resting*/) {}
+  // Its drafts are of no use to the stream, so it should spend nothing on it between calls of
+  // extend.
+  virtual void rest(const Stream& /*stream*/, bool /*resting*/) {}
 };
 
 // The cheapest first, since a later one is asked only if it is expected to do better.

@@ -38,7 +38,7 @@ std::uint64_t HeadDrafter::most_bytes(const Limits& limits) {
 void HeadDrafter::start(const Stream& stream) { contexts_[stream.slot()] = {}; }
 
 bool HeadDrafter::wants_hidden(const Stream& stream, int index) const {
-  return !resting_ || index + kRestingRows >= stream.job->length();
+  return !contexts_[stream.slot()].resting || index + kRestingRows >= stream.job->length();
 }
 
 void HeadDrafter::observe(std::span<const Progress> progress) {
@@ -51,7 +51,7 @@ void HeadDrafter::observe(std::span<const Progress> progress) {
     Context& context = contexts_[one.stream->slot()];
     const int rows = backlog_rows(context);
     if (rows < kBacklogRows) continue;
-    if (resting_) {
+    if (context.resting) {
       shorten_backlog(context, rows - kRestingRows);
       context.origin = context.next;
     } else {

@@ -28,7 +28,9 @@ class HeadDrafter final : public Drafter {
   void observe(std::span<const Progress> progress) override;
   void extend(std::span<const Stream* const> streams,
               std::span<std::optional<Draft>> drafts) override;
-  void rest(bool resting) override { resting_ = resting; }
+  void rest(const Stream& stream, bool resting) override {
+    contexts_[stream.slot()].resting = resting;
+  }
 
  private:
   struct Context {
@@ -38,6 +40,7 @@ class HeadDrafter final : public Drafter {
     std::vector<float> chain;    // The head's, from the last draft.
     std::size_t listed = 0;      // Tokens that the shortlist has seen.
     bool drafted = true;         // Since the last step.
+    bool resting = false;
   };
 
   int backlog_rows(const Context& context) const {
@@ -55,7 +58,6 @@ class HeadDrafter final : public Drafter {
   int tokens_per_miss_;
   Shortlist shortlist_;
   std::vector<Context> contexts_;  // For each slot.
-  bool resting_ = false;
   StepLists lists_;
 };
 

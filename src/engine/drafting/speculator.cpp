@@ -15,23 +15,37 @@ constexpr double kHopelessProbeShare = 0.003;
 constexpr double kFirstEffort = 0.05;
 constexpr double kLargestAllowance = 0.5;
 
+// Whatever the estimates say, a stream tries drafts that are likely to be right until it has lost
+// this long on them. Nobody can feel it, and each reply shows whether the drafter works.
+constexpr double kTrialSeconds = 0.002;
+constexpr double kLikely = 0.8;
+
+// Keeping so dear a drafter up to date is a cost too, so it rests soon after its last use.
+constexpr double kDearEffort = 1.0 / 3;
+constexpr int kRoundsBeforeRest = 16;
+
 void blend(double& mean, double value) { mean += (value - mean) / 6; }
 
 }  // namespace
 
 Speculator::Speculator(Drafters drafters, const Limits& limits, Clock clock)
-    : least_(limits.drafts.least), clock_(std::move(clock)) {
+    : trial_seconds_(limits.capacity.sequences),
+      least_(limits.drafts.least),
+      clock_(std::move(clock)) {
   const int sequences = limits.capacity.sequences;
   for (auto& drafter : drafters) {
     sources_.push_back({std::move(drafter), Odds(sequences), kFirstEffort, kLargestAllowance,
-                        std::vector<Chain>(sequences)});
+                        std::vector<int>(sequences), std::vector<Chain>(sequences)});
   }
 }
 
 void Speculator::start(const Stream& stream) {
   if (stream.job->draft_room() == 0) return;
+  trial_seconds_[stream.slot()] = kTrialSeconds;
   for (Source& source : sources_) {
     source.drafter->start(stream);
+    source.drafter->rest(stream, source.odds.hopeless());
+    source.idle_rounds[stream.slot()] = 0;
     source.odds.start(stream.slot());
   }
 }
@@ -94,13 +108,17 @@ bool Speculator::should_extend(Source& source, int member, int sharers) const {
   const Chain& chain = source.chains[member];
   if (chain.worthy >= ask.room || ask.stream->job->finished()) return false;
   if (chain.worthy < least_) return true;
+  const std::size_t slot = ask.stream->slot();
+  if (best == nullptr &&
+      on_trial(*ask.stream, chain.chance * source.odds.at_depth(slot, chain.worthy)))
+    return true;
 
   const double time = source.effort * costs_(sharers) / sharers;
   double expected = chain.surplus;
   double chance = chain.chance;
   const double needed = std::max(chain.surplus, best != nullptr ? best->surplus : 0);
   for (int depth = chain.worthy; depth < ask.room; ++depth) {
-    chance *= source.odds.at_depth(ask.stream->slot(), depth);
+    chance *= source.odds.at_depth(slot, depth);
     const double surplus = chance - row_price(depth) - time * price_;
     if (surplus <= 0) break;
     if ((expected += surplus) > needed) return true;
@@ -148,14 +166,20 @@ bool Speculator::consider(Source& source, int member, const Draft& draft) {
   const double chance = chain.chance * source.odds.with_confidence(stream.slot(), draft.confidence);
   const double surplus = chance - row_price(chain.worthy);
   bool pushed = false;
-  if (surplus > 0 || chain.worthy < least_) {
+  if (surplus > 0 || chain.worthy < least_ || on_trial(stream, chance)) {
     stream.job->guard([&] { pushed = stream.job->push_draft(draft.token); });
   }
   if (!pushed) return false;
   ++chain.worthy;
   chain.chance = chance;
   chain.surplus += surplus;
+  const double loss = source.effort - surplus / price_;
+  trial_seconds_[stream.slot()] -= std::max(loss, 0.0) * costs_.seconds_per_step();
   return true;
+}
+
+bool Speculator::on_trial(const Stream& stream, double chance) const {
+  return trial_seconds_[stream.slot()] > 0 && chance >= kLikely;
 }
 
 bool Speculator::beats(const Chain& chain, const Chain* rival) const {
@@ -183,26 +207,31 @@ double Speculator::row_price(int depth) const {
   return (costs_(streams * (depth + 2)) - costs_(streams * (depth + 1))) / streams * price_;
 }
 
+// From the tokens that the round gave, whether or not the drafter's drafts had rows.
+void Speculator::learn(Source& source, int member) const {
+  const auto& [ask, length, best] = members_[member];
+  const Stream& stream = *ask.stream;
+  const Chain& chain = source.chains[member];
+  const auto chosen = stream.job->tokens().first(stream.job->length()).subspan(length);
+  bool right = true;
+  for (int depth = 0; right && depth < std::min(std::ssize(chain.drafts), std::ssize(chosen));
+       ++depth) {
+    right = chain.drafts[depth].token == chosen[depth];
+    source.odds.record(stream.slot(), depth, chain.drafts[depth].confidence, right);
+  }
+  int& idle = source.idle_rounds[stream.slot()];
+  idle = best == &chain ? 0 : idle + 1;
+  const bool unwanted = source.effort > kDearEffort && idle >= kRoundsBeforeRest;
+  source.drafter->rest(stream, unwanted || source.odds.hopeless());
+}
+
 void Speculator::judge(int rows, double seconds) {
   const int streams = static_cast<int>(members_.size());
   int tokens = 0;
   for (int i = 0; i < streams; ++i) {
-    const Stream& stream = *members_[i].ask.stream;
-    const auto chosen =
-        stream.job->tokens().first(stream.job->length()).subspan(members_[i].length);
-    tokens += static_cast<int>(chosen.size());
-    // Every drafter learns from the tokens, whether or not its drafts had rows.
-    for (Source& source : sources_) {
-      const std::vector<Draft>& drafts = source.chains[i].drafts;
-      bool right = true;
-      for (int depth = 0; right && depth < std::min(std::ssize(drafts), std::ssize(chosen));
-           ++depth) {
-        right = drafts[depth].token == chosen[depth];
-        source.odds.record(stream.slot(), depth, drafts[depth].confidence, right);
-      }
-    }
+    tokens += members_[i].ask.stream->job->length() - members_[i].length;
+    for (Source& source : sources_) learn(source, i);
   }
-  for (const Source& source : sources_) source.drafter->rest(source.odds.hopeless());
   costs_.record(streams, rows, seconds);
   blend(yield_, static_cast<double>(tokens) / streams);
   blend(duration_, (costs_(rows) + drafting_time_) / costs_(streams));

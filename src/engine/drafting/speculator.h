@@ -50,9 +50,10 @@ class Speculator {
   struct Source {
     std::unique_ptr<Drafter> drafter;
     Odds odds;
-    double effort;              // The time of a call for one stream, in steps of one row.
-    double allowance;           // Time that it may spend on drafts that are not expected to pay.
-    std::vector<Chain> chains;  // For each of the round's streams.
+    double effort;                 // The time of a call for one stream, in steps of one row.
+    double allowance;              // Time that it may spend on drafts that are not expected to pay.
+    std::vector<int> idle_rounds;  // For each slot: since its drafts were last the best.
+    std::vector<Chain> chains;     // For each of the round's streams.
   };
 
   struct Member {
@@ -65,11 +66,14 @@ class Speculator {
   bool should_extend(Source& source, int member, int sharers) const;
   void extend(Source& source);
   bool consider(Source& source, int member, const Draft& draft);
+  bool on_trial(const Stream& stream, double chance) const;
   bool beats(const Chain& chain, const Chain* rival) const;
   void keep_best(const Member& member) const;
+  void learn(Source& source, int member) const;
   double row_price(int depth) const;
 
   std::vector<Source> sources_;
+  std::vector<double> trial_seconds_;  // For each slot: what its stream may still lose.
   int least_;
   Clock clock_;
   StepCosts costs_;
