@@ -64,6 +64,7 @@ class ResponsesOutput final : public BlockOutput {
   const ItemNames& names(const Block& block) const;
   std::string item_id(const Block& block) const;
   std::string body(const Block& block) const;
+  bool is_withdrawn(const Block& block) const;
   Json item(const Block& block) const;
   Json response(std::string_view status) const;
   Json final_response() const;
@@ -116,6 +117,7 @@ void ResponsesOutput::extended(const Block& block, const std::string& piece) {
 }
 
 void ResponsesOutput::closed(const Block& block) {
+  if (is_withdrawn(block)) return;
   if (origin(block).custom) emit_delta(block, input_.finish());
   Json done{{names(block).body, body(block)}};
   if (block.kind == Block::Kind::call) done["name"] = origin(block).name;
@@ -188,6 +190,12 @@ std::string ResponsesOutput::body(const Block& block) const {
   return block.open ? so_far : so_far + input.finish();
 }
 
+// Clients run a call whatever its status. Half of a function's JSON does not parse, but half of a
+// custom tool's input would pass for all of it. Only the last item can be one, so no index moves.
+bool ResponsesOutput::is_withdrawn(const Block& block) const {
+  return origin(block).custom && !block.open && !block.whole;
+}
+
 Json ResponsesOutput::item(const Block& block) const {
   const char* closed_status = block.whole ? "completed" : "incomplete";
   Json described{{"id", item_id(block)},
@@ -215,7 +223,9 @@ Json ResponsesOutput::response(std::string_view status) const {
              {"status", status}, {"model", shape().model},        {"output", Json::array()},
              {"error", nullptr}, {"incomplete_details", nullptr}, {"usage", nullptr},
              {"store", false}};
-  for (const Block& block : blocks()) reply["output"].push_back(item(block));
+  for (const Block& block : blocks()) {
+    if (!is_withdrawn(block)) reply["output"].push_back(item(block));
+  }
   reply.update(settings_);
   return reply;
 }

@@ -43,6 +43,8 @@ class Reader {
   void offer(const Field& declaration, const std::string& space);
   std::shared_ptr<const Json> custom_schema(const Field& format);
   void accept_bare_names();
+
+  std::size_t thought_before_text_ = 0;  // Its size, when the assistant's last text was read.
 };
 
 Reader::Reader(const Field& body) {
@@ -102,12 +104,15 @@ void Reader::read_message(const Field& item) {
     read_content(item["content"], conversation.messages.back());
     return;
   }
-  // One turn has a second text only after a call.
-  const chat::Message& turn = assistant_turn();
+  // One turn has a second text only after a call. A thought between two texts is the second's.
+  chat::Message& turn = assistant_turn();
   if (!turn.content.empty() && turn.tool_calls.empty()) {
-    conversation.messages.push_back({.role = role});
+    chat::Message next{.role = role, .reasoning = turn.reasoning.substr(thought_before_text_)};
+    turn.reasoning.resize(thought_before_text_);
+    conversation.messages.push_back(std::move(next));
   }
   read_content(item["content"], conversation.messages.back());
+  thought_before_text_ = conversation.messages.back().reasoning.size();
 }
 
 // The summary stands in for the thought if the client kept nothing else.

@@ -115,17 +115,44 @@ def test_a_custom_tool_called_with_other_parameters_gets_the_longest(responses, 
     assert custom.output[-1].input == json.loads(function.arguments)["content"]
 
 
-def test_a_custom_tools_input_is_the_models_bytes(responses):
+def test_a_custom_tools_input_is_the_models_bytes(server):
     grammar = {"type": "grammar", "syntax": "lark", "definition": "start: /.+/"}
     fields = {"tools": [{"type": "custom", "name": "patch", "format": grammar}]}
     fields |= {"tool_choice": {"type": "custom", "name": "patch"}, "enable_thinking": False}
     fields |= {"temperature": 20, "top_k": 0, "top_p": 1, "max_output_tokens": 80}
     for seed in range(4):
-        reply = responses.create("a", True, **fields, seed=seed, return_raw=True)
-        written = reply.raw_text.split("<parameter=input>\n")[1]
-        assert written.startswith(reply.output[-1].input)
-        assert len(reply.output[-1].input) > len(written) - 20
-        assert "tool_grammar_not_enforced" in [notice["code"] for notice in reply.notices]
+        *events, last = stream_events(server, PATH, input="a", **fields, seed=seed, return_raw=True)
+        sent = "".join(event.get("delta", "") for event in events)
+        written = last["response"]["raw_text"].split("<parameter=input>\n")[1]
+        assert written.startswith(sent) and len(sent) > len(written) - 20
+        assert "tool_grammar_not_enforced" in [one["code"] for one in last["response"]["notices"]]
+
+
+def test_a_half_written_custom_call_is_never_handed_over(server):
+    body = {"input": "Write hello to main.py.", "temperature": 0}
+    body["tools"] = [{"type": "custom", "name": WRITE["name"]}]
+    whole = server.post(PATH, **body)
+    assert whole["output"][-1]["type"] == "custom_tool_call"
+    body["max_output_tokens"] = whole["usage"]["output_tokens"] - 14
+    events = stream_events(server, PATH, **body)
+    assert steps(events).endswith(
+        "reasoning_text.done output_item.done output_item.added incomplete"
+    )
+    for reply in (events[-1]["response"], server.post(PATH, **body)):
+        assert [item["type"] for item in reply["output"]] == ["reasoning"]
+        assert reply["incomplete_details"] == {"reason": "max_output_tokens"}
+
+
+def test_a_thought_goes_with_the_message_that_follows_it(server):
+    items, messages = user("Hi"), user("Hi")
+    for thought, text in [("First.", "One."), ("Second.", "Two.")]:
+        items.append(
+            {"type": "reasoning", "content": [{"type": "reasoning_text", "text": thought}]}
+        )
+        items.append({"role": "assistant", "content": text})
+        messages.append({"role": "assistant", "reasoning_content": thought, "content": text})
+    chat = server.post("/apply-template", messages=messages)["prompt"]
+    assert prompt_of(server, input=items) == chat
 
 
 def test_allowed_tools(server):
@@ -165,5 +192,5 @@ def test_a_prompt_past_the_window(server, responses):
     events = stream_events(server, PATH, input=text)
     assert steps(events) == "created failed"
     assert events[1]["response"]["error"] == {"code": "context_length_exceeded", "message": message}
-    hopeless = stream_events(server, PATH, input=text * 60)
+    hopeless = stream_events(server, PATH, input=text * 110)
     assert hopeless[1]["response"]["error"]["code"] == "context_length_exceeded"
