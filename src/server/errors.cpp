@@ -41,15 +41,16 @@ std::string describe_error(Vendor vendor, const HttpError& error) {
                      or_null(error.param), or_null(error.code));
 }
 
-HttpError past_the_window(Vendor vendor, int window, std::string_view count, std::string param) {
-  return {400,
-          vendor == Vendor::anthropic
-              ? fmt::format("prompt is too long: {} tokens > {} maximum", count, window)
-              : fmt::format("This model's maximum context length is {} tokens. However, your "
-                            "messages resulted in {} tokens. Please reduce the length of the "
-                            "messages.",
-                            window, count),
-          std::string(kOverflowCode), std::move(param)};
+HttpError past_the_window(Vendor vendor, int window, std::size_t count, std::string param,
+                          std::string_view remark) {
+  std::string message =
+      vendor == Vendor::anthropic
+          ? fmt::format("prompt is too long: {} tokens > {} maximum", count, window)
+          : fmt::format(
+                "This model's maximum context length is {} tokens. However, your messages resulted "
+                "in {} tokens. Please reduce the length of the messages.",
+                window, count);
+  return {400, message.append(remark), std::string(kOverflowCode), std::move(param)};
 }
 
 }  // namespace headrace::server

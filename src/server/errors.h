@@ -1,6 +1,7 @@
 // Errors as each vendor's clients expect them.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -18,7 +19,8 @@ Vendor vendor_of(const Exchange& exchange);
 
 std::string describe_error(Vendor vendor, const HttpError& error);
 
-// Agents recognise this wording, and compact their history.
-HttpError past_the_window(Vendor vendor, int window, std::string_view count, std::string param);
+// Agents recognise this wording, and compact their history. `remark` follows it.
+HttpError past_the_window(Vendor vendor, int window, std::size_t count, std::string param,
+                          std::string_view remark = {});
 
 }  // namespace headrace::server

@@ -31,10 +31,10 @@ Generation::Generation(Exchange& exchange, RequestReader read, const Field& body
     }
     start(request, served.model);
   } catch (const text::TooManyTokens& error) {
-    overflow_ = past_the_window(vendor, window, fmt::format("more than {}", error.most),
-                                request.prompt_field);
+    overflow_ = past_the_window(vendor, window, error.most + 1, request.prompt_field,
+                                " (Counting stopped there.)");
   } catch (const engine::PromptTooLong& error) {
-    overflow_ = past_the_window(vendor, window, std::to_string(error.tokens), request.prompt_field);
+    overflow_ = past_the_window(vendor, window, error.tokens, request.prompt_field);
   } catch (const engine::QueueFull& error) {
     throw HttpError(503, error.what(), "queue_full");
   }

@@ -311,7 +311,7 @@ class SocketExchange final : public Exchange {
     }
     last_ = true;
     refuse({429, fmt::format("the server has {} connections open", service_.most_connections),
-            "too_many_connections"});
+            "rate_limit_exceeded"});
   }
 
   // The message stays out of the log, because it may quote the request.

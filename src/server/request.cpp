@@ -19,7 +19,7 @@ using Long = std::numeric_limits<std::int64_t>;
 using Format = chat::AnswerFormat;
 
 constexpr chat::Range kBiasRange{-1e9, 1e9};
-constexpr std::size_t kAlwaysCountedTokens = std::size_t{1} << 18;
+constexpr std::size_t kAlwaysCountedTokens = std::size_t{1} << 19;
 
 // Fields of other servers that would change the result, each with the value that would not.
 const Json& unsupported_fields() {
@@ -256,8 +256,10 @@ std::shared_ptr<const Json> read_variables(const Field& field) {
 
 std::optional<bool> read_thinking(const Field& body) {
   const Field field = body.first_of({"enable_thinking", "thinking"});
-  if (field.is_object()) return field["type"].required().string() != "disabled";
-  if (field) return field.boolean();
+  if (field && !field.is_object()) return field.boolean();
+  if (field["type"]) return field["type"].string() != "disabled";
+  if (field["enabled"]) return field["enabled"].boolean();
+  if (field["budget_tokens"]) return true;
   for (const Field& other :
        {body["chat_template_kwargs"]["thinking"], body["think"], body["reasoning"]}) {
     if (other.is_boolean()) return other.boolean();

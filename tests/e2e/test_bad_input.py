@@ -167,8 +167,10 @@ def test_a_hopeless_prompt_is_not_counted_to_its_end():
             body = {"messages": [{"role": "user", "content": text}]}
             error = refusal(server, path, body if path == CHAT else {"prompt": text})
             assert error["code"] == "context_length_exceeded"
-            assert (
-                "is 4096 tokens. However, your messages resulted in more than" in error["message"]
+            assert error["message"] == (
+                "This model's maximum context length is 4096 tokens. However, your messages "
+                "resulted in 524289 tokens. Please reduce the length of the messages. "
+                "(Counting stopped there.)"
             )
         status = Path(f"/proc/{server.process.pid}/status").read_text()
         if "libasan" not in Path(f"/proc/{server.process.pid}/maps").read_text():

@@ -102,7 +102,8 @@ def test_connections_past_the_limit_get_a_429():
         with contextlib.ExitStack() as held:
             for _ in range(1026):
                 held.enter_context(connect(server))
-            assert server.request("GET", "/health")[0] == 429
+            status, reply = server.request("GET", "/health")
+            assert (status, reply["error"]["code"]) == (429, "rate_limit_exceeded")
             status, reply = server.request("POST", "/v1/messages", {})
             assert (status, reply["error"]["type"]) == (429, "rate_limit_error")
             assert b"Retry-After: 1\r\n" in answer(server, b"")
