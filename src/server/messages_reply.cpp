@@ -119,7 +119,7 @@ class MessagesOutput final : public BlockOutput {
 
   // An input has to be an object, so a call that was cut off has an empty one.
   static std::string whole_block(const Block& block) {
-    const bool has_input = block.kind == Block::Kind::call && Json::accept(block.text);
+    const bool has_input = block.kind == Block::Kind::call && block.whole;
     return has_input ? serialise_with(describe(block), "input", block.text)
                      : serialise(describe(block));
   }

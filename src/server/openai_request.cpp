@@ -12,14 +12,19 @@
 namespace headrace::server {
 namespace {
 
+// Some clients fill in an empty `reasoning_content` beside the field that they really use.
+std::string read_thought(const Field& message) {
+  for (const char* key : {"reasoning_content", "reasoning", "reasoning_text"}) {
+    if (message[key] && !message[key].is("")) return *message[key].string();
+  }
+  return {};
+}
+
 chat::Message read_message(const Field& field) {
-  chat::Message message{
-      .role = read_role(field["role"]),
-      .reasoning = field.first_of({"reasoning_content", "reasoning", "reasoning_text"})
-                       .string()
-                       .value_or(""),
-      .tool_call_id = field["tool_call_id"].string().value_or(""),
-      .name = field["name"].string().value_or("")};
+  chat::Message message{.role = read_role(field["role"]),
+                        .reasoning = read_thought(field),
+                        .tool_call_id = field["tool_call_id"].string().value_or(""),
+                        .name = field["name"].string().value_or("")};
   read_content(field["content"], message);
   for (const Field& call : field["tool_calls"].list(kMaxMessages)) {
     const Field function = call["function"].required();

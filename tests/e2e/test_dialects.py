@@ -370,6 +370,48 @@ def test_queued_streams_start_at_once_are_kept_alive_and_hear_of_a_shutdown():
         read_until(running, b"503")
 
 
+def test_a_prefill_and_a_value_that_is_held_back_are_kept_alive():
+    strings = {"type": "array", "items": {"type": "string"}, "minItems": 1}
+    tool = {"name": "f", "parameters": {"properties": {"p": strings}, "required": ["p"]}}
+    with Server(POCKET, "-np", 6, "-c", 200_000, "-t", 1) as server, contextlib.ExitStack() as held:
+
+        def start(kind, last_event, **body):
+            connection, events = open_stream(server, kind.path, **body)
+            held.callback(connection.close)
+            assert any(last_event in json.dumps(event) for event in events)
+            return events
+
+        # A list is sent when it closes, and this one's first string never does.
+        (letter,) = server.post("/tokenize", content="a")["tokens"]
+        endless = {"logit_bias": {letter: 1000}, "enable_thinking": False}
+        calls, prefills = {}, {}
+        for kind in DIALECTS:
+            body = {kind.history: SUM, "tools": kind.tools([tool]), "tool_choice": kind.choice("f")}
+            calls[kind] = start(kind, r"\"p\":", **body, **endless)
+        for kind, last_event in zip(DIALECTS, ["role", "response.in_", "block_start"], strict=True):
+            body = {kind.history: user("7" * 199_000), "enable_thinking": True}
+            prefills[kind] = start(kind, last_event, **body)
+        started = time.monotonic()
+
+        for streams, empty in [
+            (calls, {"type": "input_json_delta", "partial_json": ""}),
+            (prefills, {"type": "thinking_delta", "thinking": ""}),
+        ]:
+            assert next(streams[Chat])["choices"][0]["delta"] == {}
+            assert next(streams[Responses])["type"] == "response.in_progress"
+            assert next(streams[Messages])["type"] == "ping"
+            assert next(streams[Messages])["delta"] == empty
+        assert time.monotonic() - started < 10
+
+
+def test_a_thought_is_read_from_any_field_that_has_one(server):
+    for fields in ({"reasoning": "Hm."}, {"reasoning_content": "", "reasoning_text": "Hm."}):
+        history = [*SUM, {"role": "assistant", "content": "No.", **fields}]
+        assert (
+            "<think>\nHm.\n</think>" in server.post("/apply-template", messages=history)["prompt"]
+        )
+
+
 @each_dialect
 def test_leaving_a_stream_cancels_it(server, kind):
     def cancelled():
