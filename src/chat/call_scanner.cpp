@@ -69,7 +69,10 @@ bool take_value_end(Probe& probe, bool starts_line) {
   const auto next_tag = [](Probe& tag) {
     return take_parameter(tag) || (take_function_closer(tag) && follows_function(tag));
   };
-  return probe.attempt(closer) || probe.sees(last_closer) || (starts_line && probe.sees(next_tag));
+  const auto last_closers = [](Probe& tag) {
+    return last_closer(take_function_closer(tag) ? tag.skip_space() : tag);
+  };
+  return probe.attempt(closer) || probe.sees(last_closers) || (starts_line && probe.sees(next_tag));
 }
 
 std::size_t find_any(std::string_view text, std::string_view bytes, std::size_t from) {

@@ -95,8 +95,8 @@ class CallScanner {
   std::size_t at_;
   std::size_t start_;  // Of the place.
   bool strict_;
-  int depth_ =
-      0;  // In JSON: of brackets, the open string's quote, and whether a backslash is open.
+  // In JSON: the depth of brackets, the open string's quote, and whether a backslash is open.
+  int depth_ = 0;
   char quote_ = 0;
   bool escaped_ = false;
 };

@@ -7,6 +7,7 @@
 
 #include "base/trim.h"
 #include "chat/literal.h"
+#include "text/json_text.h"
 #include "text/utf8.h"
 
 namespace headrace::chat {
@@ -70,19 +71,22 @@ class SchemaReader {
 
  private:
   static constexpr int kMaxDepth = 32;
-  static constexpr int kMaxVisits = 4096;
+  static constexpr std::size_t kMaxSteps = 100'000;
+  static constexpr std::size_t kStepsPerVisit = 16;
 
   using Own = unsigned (SchemaReader::*)(const Json& schema, int depth);
 
   // What a schema says itself, narrowed by those that it refers to.
   unsigned combine(const Json& schema, Own own, int depth) {
-    if (!schema.is_object() || depth > kMaxDepth || ++visits_ > kMaxVisits) {
-      return ValueType::unknown;
-    }
+    if (!schema.is_object() || depth > kMaxDepth || steps_ > kMaxSteps) return ValueType::unknown;
+    steps_ += kStepsPerVisit;
+    for (const Json& value : schema) steps_ += 1 + value.size() / 8;
     const auto inner = [&](const Json& part) { return combine(part, own, depth + 1); };
-    // An alternative that lacks the parameter is not the one that the model is writing.
+    bool offers_null = false;
     const auto alternative = [&](const Json& part) {
       const unsigned kinds = inner(part);
+      offers_null = offers_null || (kinds != ValueType::unknown && (kinds & ValueType::null) != 0);
+      // An alternative that lacks the parameter is not the one that the model is writing.
       return own == &SchemaReader::of_parameter && kinds == ValueType::unknown ? 0 : kinds;
     };
     unsigned kinds = (this->*own)(schema, depth);
@@ -93,6 +97,7 @@ class SchemaReader {
     for (const char* keyword : {"anyOf", "oneOf"}) {
       if (const unsigned some = any_of(member(schema, keyword), alternative)) kinds &= some;
     }
+    if (offers_null) kinds &= ValueType::any;
     const Json* nullable = member(schema, "nullable");
     return nullable != nullptr && *nullable == true ? kinds | ValueType::null : kinds;
   }
@@ -115,20 +120,14 @@ class SchemaReader {
     return kinds;
   }
 
-  const Json* resolve(const Json* reference) const {
+  const Json* resolve(const Json* reference) {
     if (reference == nullptr || !reference->is_string()) return nullptr;
-    const auto& address = reference->get_ref<const std::string&>();
-    if (!address.starts_with('#')) return nullptr;
-    try {
-      return &root_.at(Json::json_pointer(address.substr(1)));
-    } catch (const Json::exception&) {
-      return nullptr;
-    }
+    return text::follow_reference(root_, reference->get_ref<const std::string&>(), steps_);
   }
 
   const Json& root_;
   const std::string& parameter_;
-  int visits_ = 0;
+  std::size_t steps_ = 0;
 };
 
 Json read_literal(std::string_view text) {
@@ -162,7 +161,7 @@ std::string ValueType::to_json(std::string_view value) const {
   const bool tuple = trim(value).starts_with('(');
   const bool wanted = !tuple || (kinds_ != unknown && (kinds_ & array) != 0);
   if (json && wanted && (kind_of_json(*json) & conversions()) != 0) return std::move(*json);
-  return json_string(value);
+  return text::json_string(value);
 }
 
 ValueType parameter_type(const Json* schema, const std::string& parameter) {

@@ -23,7 +23,8 @@ class ValueType {
     string = 16,
     array = 32,
     object = 64,
-    unknown = 255,
+    any = 127,
+    unknown = 255,  // As any, but nothing has named null, so its spelling stays text.
   };
 
   explicit ValueType(unsigned kinds = unknown) : kinds_(kinds) {}

@@ -1,7 +1,5 @@
 #include "chat/literal.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -9,6 +7,7 @@
 #include <utility>
 
 #include "chat/markup.h"
+#include "text/json_text.h"
 #include "text/utf8.h"
 
 namespace headrace::chat {
@@ -16,7 +15,6 @@ namespace {
 
 constexpr std::string_view kEscapeLetters = "\"\\bfnrt'/";
 constexpr std::string_view kEscapeMeanings = "\"\\\b\f\n\r\t'/";
-constexpr std::size_t kRequiredEscapes = 7;  // The rest are only read.
 
 std::optional<char32_t> read_hex(std::string_view text, std::size_t digits) {
   if (text.size() < digits) return std::nullopt;
@@ -102,7 +100,7 @@ class LiteralReader {
         rest_.remove_prefix(1);
       }
     }
-    json_ += json_string(text);
+    json_ += text::json_string(text);
     return take({&quote, 1});
   }
 
@@ -174,26 +172,6 @@ std::size_t read_escape(std::string_view text, std::string& out) {
   const bool scalar = code < 0xD800 || (code >= 0xE000 && code <= 0x10FFFF);
   text::append_utf8(scalar ? code : text::kReplacementCharacter, out);
   return size;
-}
-
-void append_escaped(std::string_view text, std::string& out) {
-  for (const char byte : text) {
-    if (const std::size_t index = kEscapeMeanings.find(byte); index < kRequiredEscapes) {
-      out += '\\';
-      out += kEscapeLetters[index];
-    } else if (static_cast<unsigned char>(byte) < ' ') {
-      out += fmt::format("\\u{:04x}", static_cast<int>(byte));
-    } else {
-      out += byte;
-    }
-  }
-}
-
-std::string json_string(std::string_view text) {
-  std::string json = "\"";
-  append_escaped(text, json);
-  json += '"';
-  return json;
 }
 
 }  // namespace headrace::chat

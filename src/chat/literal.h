@@ -21,9 +21,4 @@ std::optional<std::string> literal_to_json(std::string_view text);
 // escapes nothing is itself, and half of a surrogate pair is U+FFFD.
 std::size_t read_escape(std::string_view text, std::string& out);
 
-// Appends `text` as the inside of a JSON string.
-void append_escaped(std::string_view text, std::string& out);
-
-std::string json_string(std::string_view text);
-
 }  // namespace headrace::chat

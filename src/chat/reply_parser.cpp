@@ -3,6 +3,7 @@
 #include <cstddef>
 
 #include "chat/literal.h"
+#include "text/json_text.h"
 
 namespace headrace::chat {
 namespace {
@@ -46,7 +47,7 @@ void ReplyParser::on_parameter(std::string_view key, Spelling spelling) {
   const auto [name, is_new] = keys_.emplace(key);
   value_ = is_new ? Value::held : Value::repeated;
   if (!is_new) return;
-  add_arguments((keys_.size() > 1 ? "," : "") + json_string(key) + ":");
+  add_arguments((keys_.size() > 1 ? "," : "") + text::json_string(key) + ":");
   spelling_ = spelling;
   type_ =
       spelling == Spelling::bare ? parameter_type(schema_, *name) : ValueType(ValueType::string);
@@ -63,7 +64,7 @@ void ReplyParser::on_value(std::string_view piece) {
     value_ = Value::streamed;
     json = "\"";
   }
-  append_escaped(held_, json);
+  text::append_json_escaped(held_, json);
   held_.clear();
   add_arguments(std::move(json));
 }
@@ -71,8 +72,9 @@ void ReplyParser::on_value(std::string_view piece) {
 void ReplyParser::on_value_end() {
   if (value_ == Value::streamed) add_arguments("\"");
   if (value_ != Value::held) return;
-  add_arguments(spelling_ == Spelling::literal ? literal_to_json(held_).value_or(json_string(held_))
-                                               : type_.to_json(held_));
+  add_arguments(spelling_ == Spelling::literal
+                    ? literal_to_json(held_).value_or(text::json_string(held_))
+                    : type_.to_json(held_));
 }
 
 void ReplyParser::on_call_end() { add({.arguments = "}", .ends = true}); }

@@ -7,6 +7,6 @@ include(jinja/sources.cmake OPTIONAL)
 headrace_layer(text
   SOURCES
     added_tokens.cpp bpe.cpp byte_alphabet.cpp split_pattern.cpp tokenizer.cpp tokenizer_folder.cpp
-    tokenizer_gguf.cpp unicode.cpp utf8.cpp vocabulary.cpp ${grammar_sources} ${jinja_sources}
+    tokenizer_gguf.cpp unicode.cpp utf8.cpp json_text.cpp vocabulary.cpp ${grammar_sources} ${jinja_sources}
   USES base
   PRIVATE PkgConfig::PCRE2 PkgConfig::UTF8PROC)

@@ -171,7 +171,8 @@ def test_spellings_from_older_drafts_and_openapi(ask):
         ({"type": "integer", "minimum": 1, "exclusiveMinimum": True}, "2", "1"),
         ({"items": [STRING], "additionalItems": INTEGER}, '["a", 1]', '["a", "b"]'),
         ({"definitions": {"a/b c": INTEGER}, "$ref": "#/definitions/a~1b%20c"}, "1", "null"),
-        ({"type": "string", "nullable": True, "format": "password"}, "null", "1"),
+        ({"type": "string", "nullable": True, "format": "password"}, '"a"', "null"),
+        ({"type": "string", "enum": None, "anyOf": None, "contains": None}, '"a"', "1"),
         ({"format": "uri"}, '"https://example.org:80/a%20b?c=d#e"', '"no scheme"'),
         ({"format": "uri-reference"}, '"../a?b"', '"a b"'),
         ({"format": "hostname"}, '"a-b.example.org"', '"-a.org"'),
@@ -190,6 +191,7 @@ def doubling(levels, keyword):
 REFUSALS = {
     "'uniqueItems' at #/properties/a": record(a={"type": "array", "uniqueItems": True}),
     "'contains' at #/items": {"items": {"contains": STRING}},
+    "'contains' at #/properties/a": record(a={"type": "array", "contains": True}),
     "'if' at #": {"if": STRING, "then": {"minLength": 1}},
     "'dependentRequired' at #": {"dependentRequired": {"a": ["b"]}},
     "'multipleOf' at #": {"multipleOf": 0.01},

@@ -4,13 +4,14 @@
 #include <utility>
 
 #include "base/trim.h"
+#include "text/grammar/matcher.h"
 #include "text/grammar/nfa.h"
 #include "text/grammar/regex.h"
+#include "text/json_text.h"
 
 namespace headrace::text::grammar {
 namespace {
 
-constexpr std::string_view kCloser = "\n</parameter>\n";
 constexpr std::size_t kMaxNameBytes = 512;
 
 // Nothing in a call is escaped, so a value that held one of its tags could end early.
@@ -21,8 +22,8 @@ const Language& tag_free() {
 }
 
 Language raw_and_closed(const Language& text, Budget& budget) {
-  return concatenate(both(text, tag_free(), budget), one_of({std::string(kCloser)}, budget),
-                     budget);
+  return concatenate(both(text, tag_free(), budget),
+                     one_of({std::string(kParameterCloser)}, budget), budget);
 }
 
 const Language& any_raw_and_closed() {
@@ -93,7 +94,7 @@ class XmlRules {
     static const Language usual = built_in("[A-Za-z0-9_.$-]{1,64}");
     std::vector<RuleId> alternatives;
     for (const auto& [language, length] : json_.other_names(plan))
-      alternatives.push_back(rules_.with_pattern(
+      alternatives.push_back(rules_.costly(
           rules_.lexeme(both(language, usual, budget_), Lexeme::Spelling::bare, length)));
     return rules_.sequence({rules_.choice(std::move(alternatives)), rules_.literal(">\n")});
   }
@@ -122,7 +123,7 @@ class XmlRules {
     const Types as_json = (allowed & kString) != 0 ? kNull | kArray | kObject : kAnyType;
     const RuleId fixed = rules_.choice(
         {rules_.lexeme(one_of(std::move(constants), budget_)), json_.value(plans, as_json)});
-    alternatives.push_back(rules_.sequence({fixed, rules_.literal(std::string(kCloser))}));
+    alternatives.push_back(rules_.sequence({fixed, rules_.literal(std::string(kParameterCloser))}));
     return rules_.choice(std::move(alternatives));
   }
 
@@ -139,13 +140,14 @@ class XmlRules {
   // The closer is part of the lexeme, as it is the only sign of where the string ends.
   RuleId raw(const Language& text, Count length) {
     const auto longer = [](std::uint32_t size) {
-      return static_cast<std::uint32_t>(std::min<std::size_t>(size + kCloser.size(), kUnbounded));
+      return static_cast<std::uint32_t>(
+          std::min<std::size_t>(size + kParameterCloser.size(), kUnbounded));
     };
     const Count closed{length.least == 0 ? 0 : longer(length.least), longer(length.most)};
-    if (text == any_text())
-      return rules_.lexeme(any_raw_and_closed(), Lexeme::Spelling::bare, closed);
-    return rules_.with_pattern(
-        rules_.lexeme(raw_and_closed(text, budget_), Lexeme::Spelling::bare, closed));
+    const bool any = text == any_text();
+    const RuleId rule = rules_.lexeme(any ? any_raw_and_closed() : raw_and_closed(text, budget_),
+                                      Lexeme::Spelling::bare, closed);
+    return any && length.covers({}) ? rule : rules_.costly(rule);
   }
 
   Schema& schema_;

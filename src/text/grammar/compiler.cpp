@@ -109,8 +109,7 @@ class Builder {
   }
 
   void add_exact(const Language& language, const char* if_empty) {
-    alternatives_.push_back(
-        rules_.with_pattern(rules_.lexeme(language, Lexeme::Spelling::whole_reply)));
+    alternatives_.push_back(rules_.costly(rules_.lexeme(language, Lexeme::Spelling::whole_reply)));
     demands_.emplace_back(alternatives_.back(), if_empty);
   }
 

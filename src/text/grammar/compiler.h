@@ -33,8 +33,8 @@ struct Answer {
 struct Tool {
   std::string name;                  // As the model spells it.
   const Json* parameters = nullptr;  // A schema. With none, or null, a call has no arguments.
-  bool strict =
-      false;  // A keyword that cannot be enforced is refused; otherwise it is passed over.
+  // A keyword that cannot be enforced is refused; otherwise it is passed over.
+  bool strict = false;
 };
 
 // One or more <tool_call> blocks, with white space before and between them and nothing else.

@@ -2,22 +2,9 @@
 
 #include <algorithm>
 
-namespace headrace::text::grammar {
+#include "text/json_text.h"
 
-std::string json_string(std::string_view text) {
-  std::string result = "\"";
-  for (const char c : text) {
-    const std::size_t escape = std::string_view("\"\\\b\f\n\r\t").find(c);
-    if (escape != std::string_view::npos) {
-      result += {'\\', "\"\\bfnrt"[escape]};
-    } else if (static_cast<std::uint8_t>(c) < ' ') {
-      result += fmt::format("\\u{:04x}", static_cast<int>(c));
-    } else {
-      result += c;
-    }
-  }
-  return result + '"';
-}
+namespace headrace::text::grammar {
 
 JsonRules::JsonRules(Schema& schema, Language strings, Rules& rules, NumberLanguages& numbers,
                      Budget& budget)
@@ -88,7 +75,7 @@ RuleId JsonRules::number(const Plan& plan) {
 RuleId JsonRules::string(const Language& language, Count length) {
   const RuleId rule =
       rules_.lexeme(both(language, strings_, budget_), Lexeme::Spelling::quoted, length);
-  return language == any_text() ? rule : rules_.with_pattern(rule);
+  return language == any_text() && length.covers({}) ? rule : rules_.costly(rule);
 }
 
 RuleId JsonRules::enclosed(const char* open, RuleId content, bool may_be_empty, const char* close) {

@@ -10,9 +10,6 @@
 
 namespace headrace::text::grammar {
 
-// A JSON string with these characters, escaped as little as it can be.
-std::string json_string(std::string_view text);
-
 // By range, and by whether only integers are wanted. The tools of one grammar share them.
 using NumberLanguages = std::map<std::pair<NumberRange, bool>, Language>;
 

@@ -23,9 +23,9 @@ inline constexpr std::size_t kMaskCacheBytes = std::size_t{64} << 20;
 inline constexpr std::size_t kGroupCacheBytes = std::size_t{32} << 20;
 
 // Of the ways to read an ambiguous reply, how many are followed past the end of a token, and how
-// many of those may be inside a string that has a pattern.
+// many of those may be inside a string that has a pattern or a bounded length.
 inline constexpr std::size_t kMaxReadings = 4096;
-inline constexpr std::size_t kMaxPatternReadings = 16;
+inline constexpr std::size_t kMaxCostlyReadings = 16;
 inline constexpr std::size_t kMaxRollBack = 256;
 
 // Tokens of white space alone in one of JSON's gaps. An indent takes one or two, and a model that

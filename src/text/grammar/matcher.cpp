@@ -1,5 +1,6 @@
 #include "text/grammar/matcher.h"
 
+#include <algorithm>
 #include <array>
 #include <cassert>
 #include <deque>
@@ -98,12 +99,12 @@ struct Matcher::Parts {
   // Each reading can be completed by itself, so dropping some keeps the reply valid, and bounds
   // what a mask can cost.
   void push(ParseState state, int blank_tokens) {
-    std::size_t patterns = 0;
+    std::size_t costly = 0;
     std::erase_if(state.readings, [&](const Reading& reading) {
       const Rule& rule = grammar->rules[reading.rule];
       if (rule.is_gap) return blank_tokens >= kMaxBlankTokens;
-      return rule.has_pattern && reading.cursor.phase != Lexeme::Phase::before_quote &&
-             ++patterns > kMaxPatternReadings;
+      return rule.is_costly && reading.cursor.phase != Lexeme::Phase::before_quote &&
+             ++costly > kMaxCostlyReadings;
     });
     if (state.readings.size() > kMaxReadings) state.readings.resize(kMaxReadings);
     if (history.size() > kMaxRollBack) history.pop_front();
@@ -142,6 +143,19 @@ bool Matcher::allows(Token token) const {
 }
 
 bool Matcher::complete() const { return parts_->now().complete; }
+
+std::string_view Matcher::string_closer() const {
+  for (const Reading& reading : parts_->now().readings) {
+    const Lexeme* lexeme = parts_->parser.lexeme(reading);
+    if (lexeme == nullptr || lexeme->spelling() == Lexeme::Spelling::whole_reply) continue;
+    const std::string_view closer =
+        lexeme->spelling() == Lexeme::Spelling::quoted ? kQuote : kParameterCloser;
+    Lexeme::Cursor cursor = reading.cursor;
+    const auto read = [&](char byte) { return lexeme->read_byte(cursor, byte); };
+    if (std::ranges::all_of(closer, read) && lexeme->accepts(cursor)) return closer;
+  }
+  return {};
+}
 
 void Matcher::advance(Token token) {
   if (parts_->tokens.is_end(token)) return parts_->push({.readings = {}, .complete = true}, 0);

@@ -3,12 +3,17 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string_view>
 
 #include "base/token.h"
 
 namespace headrace::text::grammar {
 
 class Grammar;
+
+// What ends a string: in JSON, and in the XML form of a call.
+inline constexpr std::string_view kQuote = "\"";
+inline constexpr std::string_view kParameterCloser = "\n</parameter>\n";
 
 // Follows one reply through a grammar, on one thread at a time. What it allows depends on nothing
 // but the tokens so far, and is never empty.
@@ -29,6 +34,9 @@ class Matcher {
 
   // Whether the reply may end here.
   bool complete() const;
+
+  // One of the two closers, if the reply is inside a string that may end here. Otherwise empty.
+  std::string_view string_closer() const;
 
   // Only a token that it allows.
   void advance(Token token);

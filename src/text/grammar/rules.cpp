@@ -23,8 +23,8 @@ RuleId Rules::lexeme(const Language& language, Lexeme::Spelling spelling, Count 
   return known_[key] = add({.kind = Kind::lexeme, .lexeme = index});
 }
 
-RuleId Rules::with_pattern(RuleId lexeme) {
-  rules_[lexeme].has_pattern = true;
+RuleId Rules::costly(RuleId lexeme) {
+  rules_[lexeme].is_costly = true;
   return lexeme;
 }
 

@@ -25,9 +25,9 @@ struct Rule {
   std::uint64_t required = 0;  // A bit for each part that an any_order must have.
   std::uint32_t lexeme = 0;
   Token token = 0;
-  bool has_pattern = false;  // A lexeme whose masks may each take a walk of the whole vocabulary.
-  bool is_gap = false;       // A lexeme of white space that may end anywhere.
-  bool possible = false;     // Some text matches it.
+  bool is_costly = false;  // A lexeme whose masks may each take a walk of the whole vocabulary.
+  bool is_gap = false;     // A lexeme of white space that may end anywhere.
+  bool possible = false;   // Some text matches it.
 };
 
 // No rule may begin with itself, and what is repeated more than once may not be empty.
@@ -37,8 +37,8 @@ class Rules {
 
   RuleId lexeme(const Language& language, Lexeme::Spelling spelling = Lexeme::Spelling::bare,
                 Count length = {});
-  // A lexeme that one of a schema's patterns has shaped.
-  RuleId with_pattern(RuleId lexeme);
+  // A lexeme that a schema's pattern or bounds on length have shaped.
+  RuleId costly(RuleId lexeme);
   // The white space that JSON may have: none, a space, or line breaks and an indent.
   RuleId gap();
   RuleId literal(const std::string& text);

@@ -3,8 +3,9 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <charconv>
 #include <utility>
+
+#include "text/json_text.h"
 
 namespace headrace::text::grammar {
 namespace {
@@ -12,33 +13,6 @@ namespace {
 const Json* find(const Json& object, const char* key) {
   const auto found = object.find(key);
   return found == object.end() ? nullptr : &*found;
-}
-
-// One step of a JSON pointer in a URI's fragment.
-std::string unescape(std::string_view step) {
-  std::string key;
-  for (std::size_t i = 0; i < step.size(); ++i) {
-    const std::string_view rest = step.substr(i);
-    std::uint8_t byte = 0;
-    if (rest.starts_with("~0") || rest.starts_with("~1")) {
-      key += step[++i] == '0' ? '~' : '/';
-    } else if (rest.size() >= 3 && rest[0] == '%' &&
-               std::from_chars(rest.data() + 1, rest.data() + 3, byte, 16).ptr == rest.data() + 3) {
-      key += static_cast<char>(byte);
-      i += 2;
-    } else {
-      key += rest[0];
-    }
-  }
-  return key;
-}
-
-const Json* child(const Json& value, const std::string& key) {
-  if (!value.is_array()) return find(value, key.c_str());
-  std::size_t index = value.size();
-  const char* end = key.data() + key.size();
-  const bool is_index = std::from_chars(key.data(), end, index).ptr == end;
-  return is_index && index < value.size() ? &value[index] : nullptr;
 }
 
 // References inside such a schema are relative to it.
@@ -91,21 +65,18 @@ void Schema::refuse(const Keyword& keyword, std::string_view reason) const {
 
 const Json* Schema::follow(const Json& schema, const Json& reference) {
   const Keyword keyword{&schema, "$ref"};
-  std::string_view rest;
-  if (reference.is_string()) rest = reference.get_ref<const std::string&>();
-  if (rest != "#" && !rest.starts_with("#/")) {
+  std::string_view address;
+  if (reference.is_string()) address = reference.get_ref<const std::string&>();
+  if (!is_local_reference(address)) {
     refuse(keyword, "must be a JSON pointer into the same schema, such as #/$defs/Name");
     return nullptr;
   }
   const Json* target = &schema;
   for (; target != &root_ && !is_own_document(*target); target = places_.at(target).parent)
     budget_.spend(1 + target->size() / 8);
-  for (rest.remove_prefix(1); !rest.empty() && target != nullptr;) {
-    const std::size_t size = std::min(rest.find('/', 1), rest.size());
-    budget_.spend(1 + target->size() / 8);
-    target = child(*target, unescape(rest.substr(1, size - 1)));
-    rest.remove_prefix(size);
-  }
+  std::size_t steps = 0;
+  target = follow_reference(*target, address, steps);
+  budget_.spend(steps);
   if (target == nullptr) refuse(keyword, "points at nothing");
   if (std::ranges::find(expanding_, target) == expanding_.end()) return target;
   refuse(keyword, "leads back to itself without entering an object or an array");
@@ -148,7 +119,8 @@ Schema::Branches Schema::expand(const Json& schema) {
   }
   const auto list = [&](const char* name) -> const Json* {
     const Json* value = find(schema, name);
-    if (value == nullptr || value->is_array()) return value;
+    if (value == nullptr || value->is_null()) return nullptr;
+    if (value->is_array()) return value;
     refuse({&schema, name}, "must be an array");
     return nullptr;
   };

@@ -60,7 +60,8 @@ class Reader {
     read_object();
     for (const auto& [keyword, value] : source_.get_ref<const Json::object_t&>()) {
       const Types types = unenforceable(keyword);
-      if (types != 0 && !is_true(&value)) cannot_enforce(keyword, types);
+      const bool idle = value.is_null() || (is_true(&value) && keyword != "contains");
+      if (types != 0 && !idle) cannot_enforce(keyword, types);
     }
     if (find("if") && (find("then") || find("else"))) cannot_enforce("if", kAnyType);
   }
@@ -142,7 +143,7 @@ class Reader {
   void read_type() {
     const Json* type = get("type", 0);
     if (type == nullptr) return;
-    Types types = is_true(find("nullable")) ? kNull : 0;
+    Types types = 0;
     for (const Json& name : *type) {  // A lone string is a range of one.
       if (type_named(name) == 0) {
         schema_.refuse({&source_, "type"},

@@ -91,6 +91,7 @@ TEST(CallValues, AreTypedByTheSchema) {
       {R"({"type": "array"})", "('a', 'b')", R"(["a","b"])"},
       {R"({"$ref": "#/$defs/n"})", "7", "7"},
       {R"({"allOf": [{"type": ["string", "integer"]}, {"$ref": "#/$defs/n"}]})", "7", "7"},
+      {R"({"$ref": "#/%24defs/%6e"})", "7", "7"},
       {R"({"enum": [1, 2]})", "2", "2"},
       {R"({"enum": ["1", "2"]})", "2", R"("2")"},
       {R"({"const": true})", "true", "true"},
@@ -103,6 +104,8 @@ TEST(CallValues, AreTypedByTheSchema) {
       {R"({"type": ["string", "null"]})", "[1]", R"("[1]")"},
       {R"({"anyOf": [{"type": "string"}, {"type": "array"}]})", "[1]", "[1]"},
       {R"({"anyOf": [{"type": "string"}, {"type": "array"}]})", "[1] ok", R"("[1] ok")"},
+      {R"({"anyOf": [{}, {"type": "null"}]})", "None", "null"},
+      {R"({"anyOf": [{}, {"type": "integer"}]})", "null", R"("null")"},
       // No schema, or nothing fits.
       {"{}", "3", R"("3")"},
       {"true", "[3]", "[3]"},
@@ -128,6 +131,17 @@ TEST(CallValues, AParameterIsFoundBehindReferences) {
         R"({"additionalProperties": {"type": "integer"}})"}) {
     EXPECT_EQ(read(offering(schema), call(parameter("v", "1"))), calls({R"({"v":1})"})) << schema;
   }
+}
+
+TEST(CallValues, AHugeSchemaDoesNotHoldUpTheReply) {
+  Json schema = {{"$defs", {{"many", {{"enum", std::vector(100'000, 1)}}}}}};
+  schema["additionalProperties"]["allOf"] = std::vector(2000, Json{{"$ref", "#/$defs/many"}});
+  std::string body;
+  for (int i = 0; i < 100; ++i) body += parameter(std::to_string(i), "1");
+  const ReplySyntax syntax = offering(schema.dump());
+  const auto start = std::chrono::steady_clock::now();
+  EXPECT_TRUE(parse(syntax, {call(body)}).calls.at(0).arguments.ends_with(R"("99":1})"));
+  EXPECT_LT(std::chrono::steady_clock::now() - start, std::chrono::seconds(10));
 }
 
 TEST(Calls, SpaceAroundThemIsDropped) {
@@ -175,8 +189,9 @@ TEST(Calls, AMissingCloserEndsAtTheNextTag) {
   const std::string start = "<tool_call>\n<function=f>\n<parameter=p>\nx";
   EXPECT_EQ(read(start + "\n<parameter=q>\ny\n</function>\n</tool_call>"),
             calls({R"({"p":"x","q":"y"})"}));
-  for (const char* end : {"</parameter>\n</function>\n</tool_call>\n", "</parameter>\n",
-                          "\n</tool_call>\n", "\n</parameter></tool_call>"}) {
+  for (const char* end :
+       {"</parameter>\n</function>\n</tool_call>\n", "</parameter>\n", "\n</tool_call>\n",
+        "\n</parameter></tool_call>", "</function>\n</tool_call>\n"}) {
     EXPECT_EQ(read(start + end + call()), calls({R"({"p":"x"})", "{}"})) << end;
   }
   EXPECT_EQ(read("<tool_call><function=f><parameter=p>x</parameter></function></tool_call>"),
