@@ -117,6 +117,7 @@ Prompt PromptBuilder::build(const Conversation& conversation, std::size_t most_t
                 .is_chat = true,
                 .awaits_answer = opens_turn && rendering.prefill.empty(),
                 .prefill = std::move(rendering.prefill),
+                .thought_begun = rendering.history.prefill == Prefill::thought,
                 .tool_choice = conversation.tool_choice};
   if (prompt.tokens.empty()) fail("the chat template rendered nothing for this conversation");
   // Base models do not list it.

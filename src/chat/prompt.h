@@ -39,6 +39,7 @@ struct Prompt {
   bool is_chat = false;
   bool awaits_answer = false;    // The tokens open the assistant's turn, and hold no answer yet.
   std::string prefill = {};      // The start of the answer, which the tokens end in.
+  bool thought_begun = false;    // The tokens end in the start of the thought.
   std::vector<Tool> tools = {};  // What the reply may call, deferred tools included.
   ToolChoice tool_choice = {};   // If it demands a call, `tools` has one that fits.
   CallFormat call_format = CallFormat::xml;

@@ -70,6 +70,16 @@ void ReplyScanner::finish(Output output, ScanListener& listener) {
   send(output.text, listener);
 }
 
+bool ReplyScanner::could_end(std::string_view text) const {
+  if (!answered_ && calls_ == 0 && opening_call(text)) return false;
+  ReplyScanner ended = *this;
+  ScanListener nobody;
+  ended.scan({text, true}, nobody);
+  if (ended.drafted_from_) return true;  // To read it again at each token would be quadratic.
+  ended.finish({text, true}, nobody);
+  return !ended.unfinished_ && (ended.answered_ || ended.calls_ > 0);
+}
+
 bool ReplyScanner::opening_call(std::string_view text) const {
   return !call_ && may_call() && text.substr(at_).starts_with(kCallOpen);
 }
@@ -83,7 +93,7 @@ void ReplyScanner::enter(Part part, std::size_t at) {
   part_ = part;
   at_ = sent_ = prose_end_ = sought_ = line_ = at;
   fence_size_ = 0;
-  drop_space_ = part == Part::thought;
+  drop_space_ = part == Part::thought && !syntax_->thought_begun;
   after_call_ = wrapper_open_ = false;
 }
 

@@ -22,6 +22,7 @@ struct ReplySyntax {
   // A grammar rules what follows the thought and its blank line. That is calls or an answer, never
   // both, and no call counts that is inside the thought.
   bool constrained = false;
+  bool thought_begun = false;  // In the prompt, so space at the start is part of it.
 
   const Tool* find_tool(std::string_view name) const;
 };
@@ -50,7 +51,6 @@ class ReplyScanner {
   Part part() const { return part_; }
   bool answered() const { return answered_; }  // With more than space.
   int calls() const { return calls_; }         // Those that are whole and certain.
-  bool has_unfinished_call() const { return unfinished_; }
   bool has_drafted_call() const { return drafted_from_.has_value(); }
 
   // Whether `text` stops inside a call, or inside what may be a tag.
@@ -58,10 +58,12 @@ class ReplyScanner {
     return call_ || wrapper_open_ || at_ < text.size();
   }
 
-  // Whether it stops in or after a <tool_call> whose form is not known yet.
-  bool opening_call(std::string_view text) const;
+  // Whether a turn that ended after `text` would hold an answer or a call, and no half of one.
+  bool could_end(std::string_view text) const;
 
  private:
+  // Whether it stops in or after a <tool_call> whose form is not known yet.
+  bool opening_call(std::string_view text) const;
   void scan(Output output, ScanListener& listener);
   void read_undecided(Output output);
   void read_thought(Output output, ScanListener& listener);

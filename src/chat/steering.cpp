@@ -19,6 +19,8 @@ using Part = ReplyScanner::Part;
 constexpr int kMaxVetoes = 4;
 // A model that was denied its end and writes only space is then denied that too.
 constexpr int kMaxSilentTokens = 4;
+// The most tokens that the rest of a character can take.
+constexpr int kMaxWaits = 3;
 
 bool is_allowed(std::span<const std::uint32_t> allowed, Token token) {
   return token / 32 < std::ssize(allowed) && (allowed[token / 32] >> token % 32 & 1) != 0;
@@ -57,7 +59,10 @@ SteeringTokens::SteeringTokens(const text::Tokenizer& vocabulary, int token_coun
     : tokenizer(vocabulary),
       line_end(vocabulary.encode("\n")),
       gap(vocabulary.encode(kAfterThought)),
-      closing(vocabulary.encode(fmt::format("\n{}{}", kThinkClose, kAfterThought))) {
+      closing(vocabulary.encode(fmt::format("\n{}{}", kThinkClose, kAfterThought))),
+      breaking_off(vocabulary.encode(fmt::format("...\n{}{}", kThinkClose, kAfterThought))),
+      quote(encode_as_text(vocabulary, text::grammar::kQuote)),
+      parameter_closer(encode_as_text(vocabulary, text::grammar::kParameterCloser)) {
   for (Token token = 0; token < token_count; ++token) {
     const std::string_view bytes = shown_bytes(tokenizer, token, true);
     if (bytes == kThinkOpen) think_open = token;
@@ -93,7 +98,8 @@ Steering::Steering(const SteeringTokens& tokens, SteeringRules rules)
 }
 
 bool Steering::under_grammar() const {
-  return matcher_ && now().script.empty() && now().scanner.part() != Part::thought;
+  const Part part = now().scanner.part();
+  return matcher_ && part != Part::thought && part != Part::gap;
 }
 
 bool Steering::may_open_thought() const {
@@ -107,12 +113,14 @@ bool Steering::insists() const {
          !scanner.has_drafted_call() && !scanner.in_markup(text_);
 }
 
-bool Steering::would_end_badly() const {
-  ReplyScanner ended = now().scanner;
-  if (!ended.answered() && ended.calls() == 0 && ended.opening_call(text_)) return true;
-  ScanListener nobody;
-  ended.finish({text_, true}, nobody);
-  return ended.has_unfinished_call() || (!ended.answered() && ended.calls() == 0);
+// What closes the thought or the string that an end token would leave open. Merely denied its end,
+// a model with no more to say rambles on to the output limit.
+std::span<const Token> Steering::instead_of_end() const {
+  if (now().scanner.part() == Part::thought) return tokens_.closing;
+  if (!matcher_ || !rules_.answer_guard) return {};
+  const std::string_view closer = matcher_->string_closer();
+  if (closer.empty()) return {};
+  return closer == text::grammar::kQuote ? tokens_.quote : tokens_.parameter_closer;
 }
 
 std::optional<Token> Steering::forced() const {
@@ -121,10 +129,12 @@ std::optional<Token> Steering::forced() const {
 
 void Steering::mask(std::span<std::uint32_t> allowed) const {
   if (under_grammar()) {
-    const Token think = tokens_.think_open.value_or(0);
-    const bool may_think = tokens_.think_open && may_open_thought() && is_allowed(allowed, think);
+    std::vector<Token> spared;
+    if (!instead_of_end().empty()) spared = rules_.end_tokens;
+    if (tokens_.think_open && may_open_thought()) spared.push_back(*tokens_.think_open);
+    std::erase_if(spared, [&](Token token) { return !is_allowed(allowed, token); });
     matcher_->mask(allowed);
-    if (may_think) allowed[think / 32] |= 1U << think % 32;
+    for (const Token token : spared) allowed[token / 32] |= 1U << token % 32;
     return;
   }
   if (rules_.forbid_calls && tokens_.call_open) forbid(allowed, {&*tokens_.call_open, 1});
@@ -134,11 +144,11 @@ void Steering::mask(std::span<std::uint32_t> allowed) const {
 }
 
 backend::Veto Steering::veto() const {
-  const bool in_thought = now().scanner.part() == Part::thought;
-  const bool needed =
-      matcher_ ? in_thought : rules_.answer_guard && now().vetoes < kMaxVetoes && would_end_badly();
+  const std::span<const Token> instead = instead_of_end();
+  const bool guards = rules_.answer_guard && now().vetoes < kMaxVetoes;
+  const bool needed = (matcher_ && !instead.empty()) || (guards && !now().scanner.could_end(text_));
   if (!needed) return {};
-  if (in_thought) return {.tokens = rules_.end_tokens, .replacement = tokens_.closing.front()};
+  if (!instead.empty()) return {.tokens = rules_.end_tokens, .replacement = instead.front()};
   return {.tokens = rules_.end_tokens, .barred = barred_};
 }
 
@@ -146,7 +156,7 @@ void Steering::note_veto() {
   State& state = states_.back();
   ++state.vetoes;
   state.rescues |= guard;
-  if (state.scanner.part() == Part::thought) state.script = tokens_.closing;
+  state.script = instead_of_end();
 }
 
 void Steering::advance(Token token) {
@@ -191,15 +201,16 @@ void Steering::plan(State& state) const {
 }
 
 void Steering::plan_thought(State& state) const {
-  if (stops_inside_character(text_)) return;
   const bool spent = rules_.thinking_budget && state.thought_tokens >= *rules_.thinking_budget;
-  // A call may be the turn's last word, which an answer after it would turn into a mere draft.
-  if (spent && !state.scanner.in_markup(text_) && !state.scanner.has_drafted_call()) {
-    state.script = budget_closing_;
-    state.script_reason = budget;
-  } else if (loops_.looping()) {
-    state.script = tokens_.closing;
-    state.script_reason = loop;
+  if (!spent && !loops_.looping()) return;
+  if (stops_inside_character(text_) && ++state.waits <= kMaxWaits) return;
+  state.script_reason = spent ? budget : loop;
+  if (!state.scanner.has_drafted_call()) {
+    state.script = spent ? budget_closing_ : tokens_.closing;
+  } else {
+    // Words after a call make it a mere draft. Half a call, or a loop of them, must not be run.
+    const bool sound = spent && !state.scanner.in_markup(text_);
+    state.script = sound ? tokens_.closing : tokens_.breaking_off;
   }
 }
 
@@ -226,7 +237,7 @@ std::vector<Notice> Steering::notices() const {
   }
   if ((now().rescues & guard) != 0) {
     notices.push_back({"answer_guard",
-                       "The model would have ended its turn with no answer or whole "
+                       "The model would have ended its turn with no whole answer or "
                        "call, and was made to go on."});
   }
   return notices;

@@ -34,8 +34,11 @@ struct SteeringTokens {
   std::vector<Token> silent;  // These cannot start an answer: special tokens and a thought's tags.
   std::vector<Token> blank;   // These are only space.
   std::vector<Token> line_end;
-  std::vector<Token> gap;      // From </think> to the answer.
-  std::vector<Token> closing;  // From the last word of a thought to the answer.
+  std::vector<Token> gap;           // From </think> to the answer.
+  std::vector<Token> closing;       // From the last word of a thought to the answer.
+  std::vector<Token> breaking_off;  // Likewise, from inside a call.
+  std::vector<Token> quote;
+  std::vector<Token> parameter_closer;
 };
 
 struct SteeringRules {
@@ -79,6 +82,7 @@ class Steering final : public engine::Constraint {
     Rescue script_reason = none;
     unsigned rescues = none;
     int thought_tokens = 0;
+    int waits = 0;  // For the end of a character, before the thought is closed.
     int vetoes = 0;
     int silent_tokens = 0;  // Since the first veto.
     bool matched = false;   // The matcher took this token.
@@ -89,7 +93,7 @@ class Steering final : public engine::Constraint {
   bool under_grammar() const;
   bool may_open_thought() const;
   bool insists() const;
-  bool would_end_badly() const;
+  std::span<const Token> instead_of_end() const;
   void plan(State& state) const;
   void plan_thought(State& state) const;
 

@@ -27,13 +27,15 @@ std::optional<grammar::Answer> wanted_answer(const AnswerFormat& format) {
 grammar::Calls possible_calls(const Prompt& prompt) {
   const ToolChoice& choice = prompt.tool_choice;
   const bool named = choice.kind == ToolChoice::Kind::named;
+  // A call that is demanded must be valid. One beside a format need be only if the tool says so.
+  const bool demanded = choice.kind != ToolChoice::Kind::automatic;
   grammar::Calls calls{.tools = {},
                        .form = prompt.call_format == CallFormat::xml ? grammar::Calls::Form::xml
                                                                      : grammar::Calls::Form::json,
                        .several = choice.parallel && !named};
   for (const Tool& tool : prompt.tools) {
     if (named && tool.name != choice.name) continue;
-    calls.tools.push_back({tool.name, tool.parameters.get(), tool.strict});
+    calls.tools.push_back({tool.name, tool.parameters.get(), demanded || tool.strict});
   }
   return calls;
 }
@@ -86,7 +88,8 @@ SteeringRules steering_rules(const Prompt& prompt, const ReplyOptions& options,
   rules.syntax = {.start = prompt.start,
                   .tools = rules.forbid_calls ? std::vector<Tool>() : prompt.tools,
                   .parallel_calls = prompt.tool_choice.parallel,
-                  .constrained = rules.grammar != nullptr};
+                  .constrained = rules.grammar != nullptr,
+                  .thought_begun = prompt.thought_begun};
   return rules;
 }
 

@@ -1,5 +1,6 @@
 """A turn ends in an answer or a call, and says when it was helped there."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -47,7 +48,6 @@ def test_a_call_inside_the_thought_needs_no_rescue(drafting, text):
     assert [name for name, _ in turn.parsed_calls()] == ["get_weather"]
     assert (turn.content, turn.finish, turn.notices) == ("", "tool_calls", [])
     assert "<" not in turn.reasoning
-    assert ask(drafting, text, tools=TOOLS, thinking_budget=20) == turn
     assert ask(drafting, text).content.strip()
 
 
@@ -90,6 +90,48 @@ def test_a_budget_closes_the_thought(drafting):
     assert ask(drafting, "What is 2 plus 3?", thinking_budget=300).notices == []
     told = ask(drafting, "Think forever.", thinking_budget=12, thinking_budget_message="Enough.")
     assert told.reasoning == turn.reasoning + "\nEnough."
+
+
+@pytest.mark.parametrize("budget", [1, 20])
+def test_a_budget_holds_inside_a_call(drafting, budget):
+    body = chat_body("Call inside thinking.", tools=TOOLS, thinking_budget=budget)
+    reply = drafting.post(ROUTE, **body)
+    closing = drafting.post("/tokenize", content="...\n</think>")["tokens"]
+    assert reply["usage"]["completion_tokens_details"]["reasoning_tokens"] <= budget + len(closing)
+    message = reply["choices"][0]["message"]
+    assert message["content"] or message["tool_calls"]
+
+
+def test_the_guard_acts_where_a_format_allows_nothing_to_be_said(drafting):
+    fields = {
+        "structured_outputs": {"regex": "[a-z]{0,3}"},
+        "logit_bias": {end_token(drafting): 100},
+    }
+    turn = ask(drafting, "Hello.", enable_thinking=False, **fields)
+    assert (turn.content.isalpha(), turn.notices) == (True, ["answer_guard"])
+    assert (
+        ask(drafting, "Hello.", enable_thinking=False, answer_guard=False, **fields).content == ""
+    )
+
+
+def test_a_string_in_which_the_model_would_end_is_closed(drafting):
+    schema = {"type": "object", "properties": {"x": {"type": "string"}}, "required": ["x"]}
+    wanted = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
+    turn = ask(drafting, "Stop early.", response_format=wanted)
+    assert json.loads(turn.content) == {"x": "I stopped, but here is my answer."}
+    fields = {"logit_bias": {end_token(drafting): 100}, "enable_thinking": False}
+    named = {"type": "function", "function": {"name": "write_file"}}
+    turn = ask(drafting, "Hello.", tools=TOOLS, tool_choice=named, **fields)
+    assert turn.parsed_calls() == [("write_file", {"path": "", "content": ""})]
+    assert turn.notices == ["answer_guard"]
+
+
+def test_a_thought_that_is_continued_keeps_its_first_space(server):
+    whole = ask(server, "Stop early.").reasoning
+    start = whole.split(" ")[0]
+    body = chat_body("Stop early.", continue_final_message=True, add_generation_prompt=False)
+    body["messages"].append({"role": "assistant", "content": "", "reasoning_content": start})
+    assert start + server.post(ROUTE, **body)["choices"][0]["message"]["reasoning_content"] == whole
 
 
 @pytest.mark.parametrize("limit", [5, 300])

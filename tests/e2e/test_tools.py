@@ -74,6 +74,17 @@ def test_calls_can_be_forbidden(server):
     assert "<tool_call>" not in turn.raw
 
 
+def test_only_a_demanded_call_is_refused_for_a_keyword_of_a_tool_that_is_not_strict(server):
+    parameters = {"properties": {"tags": {"type": "array", "uniqueItems": True}}}
+    tools = [*TOOLS, {"type": "function", "function": {"name": "tag", "parameters": parameters}}]
+    body = chat_body("Hello.", tools=tools, max_tokens=1)
+    status, reply = server.request("POST", ROUTE, body | {"tool_choice": "required"})
+    assert status == 400
+    assert "'uniqueItems' at #/properties/tags" in reply["error"]["message"]
+    server.post(ROUTE, **body, tool_choice={"type": "function", "function": {"name": "lookup_zip"}})
+    server.post(ROUTE, **body, response_format={"type": "json_object"})
+
+
 @pytest.mark.parametrize("text", ["Look up zip 02134.", "Stop early.", "Call without closing."])
 def test_a_named_tool_is_called_whatever_the_thought_did(server, text):
     choice = {"type": "function", "function": {"name": "lookup_zip"}}

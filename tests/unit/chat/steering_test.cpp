@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <chrono>
 #include <tuple>
 
 #include "checkpoint/checkpoint.h"
@@ -113,15 +114,53 @@ TEST_F(SteeringTest, TheGuardMasksNothingUntilItHasActedAndThenInsists) {
   EXPECT_EQ(steering.notices().at(0).code, "answer_guard");
 }
 
-TEST_F(SteeringTest, ABudgetClosesTheThoughtBetweenCharactersAndCalls) {
+TEST_F(SteeringTest, ABudgetClosesTheThoughtBetweenCharacters) {
   rules_.thinking_budget = 0;
   EXPECT_EQ(play("a"), "\n</think>\n\na");
   rules_.thinking_budget = 1;
   rules_.budget_message = "Enough.</think>";
   EXPECT_EQ(play("\U0001F9EDa"), "\U0001F9ED\nEnough.\n</think>\n\na");
-  EXPECT_EQ(play(kCall), kCall);
-  EXPECT_EQ(play(fmt::format("{} a", kCall)), fmt::format("{} a\nEnough.\n</think>\n\n", kCall));
+  EXPECT_EQ(play("<<"), "<\nEnough.\n</think>\n\n<");
+  EXPECT_NE(play(std::string(5, '\xf0')).find("Enough."), std::string::npos);
   EXPECT_EQ(play("</think>a b c"), "</think>a b c");
+}
+
+TEST_F(SteeringTest, ABudgetKeepsAWholeCallAndLetsNoHalfOfOneRun) {
+  const std::string call =
+      "<tool_call>\n<function=f>\n<parameter=p>\na\n</parameter>\n</function>\n</tool_call>";
+  const std::vector<Token> tokens = tokenizer_.encode(call);
+  for (int budget = 1; budget <= std::ssize(tokens); ++budget) {
+    rules_.thinking_budget = budget;
+    const bool whole = budget == std::ssize(tokens);
+    rules_.budget_message = whole ? "Enough." : "";
+    Steering steering(tokens_, rules_);
+    const std::string start = tokenizer_.decode(std::span(tokens).first(budget));
+    for (const Token token : std::span(tokens).first(budget)) steering.advance(token);
+    const std::string output = start + play(steering, "");
+    EXPECT_TRUE(output.ends_with("</think>\n\n")) << output;
+    EXPECT_EQ(parse(rules_.syntax, {output}).calls.size(), whole ? 1U : 0U) << output;
+    EXPECT_EQ(steering.veto().tokens.empty(), whole) << output;
+  }
+}
+
+TEST_F(SteeringTest, ALoopOfCallsInTheThoughtIsNotRun) {
+  const std::vector<Token> tokens = tokenizer_.encode(repeated(kCall, 100));
+  Steering steering(tokens_, rules_);
+  std::size_t count = 0;
+  while (!steering.forced()) steering.advance(tokens.at(count++));
+  const std::string start = tokenizer_.decode(std::span(tokens).first(count));
+  EXPECT_TRUE(parse(rules_.syntax, {start + play(steering, "")}).calls.empty());
+}
+
+TEST_F(SteeringTest, ALongCallInTheThoughtTakesLinearTime) {
+  rules_.loop_breaker = false;
+  Steering steering(tokens_, rules_);
+  const auto start = std::chrono::steady_clock::now();
+  for (const Token token : tokenizer_.encode(repeated(kCall, 5000))) {
+    steering.advance(token);
+    steering.veto();
+  }
+  EXPECT_LT(std::chrono::steady_clock::now() - start, std::chrono::seconds(10));
 }
 
 TEST_F(SteeringTest, ALoopIsBroken) {
