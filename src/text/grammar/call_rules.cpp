@@ -22,14 +22,13 @@ const Language& tag_free() {
 }
 
 Language raw_and_closed(const Language& text, Budget& budget) {
-  return concatenate(both(text, tag_free(), budget),
-                     one_of({std::string(kParameterCloser)}, budget), budget);
+  return concatenate(text, one_of({std::string(kParameterCloser)}, budget), budget);
 }
 
 const Language& any_raw_and_closed() {
   static const Language language = [] {
     Budget budget;
-    return raw_and_closed(any_text(), budget);
+    return raw_and_closed(tag_free(), budget);
   }();
   return language;
 }
@@ -145,8 +144,9 @@ class XmlRules {
     };
     const Count closed{length.least == 0 ? 0 : longer(length.least), longer(length.most)};
     const bool any = text == any_text();
-    const RuleId rule = rules_.lexeme(any ? any_raw_and_closed() : raw_and_closed(text, budget_),
-                                      Lexeme::Spelling::bare, closed);
+    const RuleId rule =
+        rules_.lexeme(any ? any_raw_and_closed() : raw_and_closed(json_.writable(text), budget_),
+                      Lexeme::Spelling::bare, closed);
     return any && length.covers({}) ? rule : rules_.costly(rule);
   }
 

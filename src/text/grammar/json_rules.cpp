@@ -1,7 +1,9 @@
 #include "text/grammar/json_rules.h"
 
 #include <algorithm>
+#include <utility>
 
+#include "text/grammar/regex.h"
 #include "text/json_text.h"
 
 namespace headrace::text::grammar {
@@ -72,9 +74,16 @@ RuleId JsonRules::number(const Plan& plan) {
   return rules_.lexeme(language);
 }
 
+// Watching for tags multiplies a pattern's states, so a large one does without < altogether.
+Language JsonRules::writable(const Language& language) const {
+  static const Language plain = built_in("[^<]*");
+  const bool large = strings_ != any_text() &&
+                     std::cmp_greater(language->size() * strings_->size(), kMaxDfaStates / 2);
+  return both(language, large ? plain : strings_, budget_);
+}
+
 RuleId JsonRules::string(const Language& language, Count length) {
-  const RuleId rule =
-      rules_.lexeme(both(language, strings_, budget_), Lexeme::Spelling::quoted, length);
+  const RuleId rule = rules_.lexeme(writable(language), Lexeme::Spelling::quoted, length);
   return language == any_text() && length.covers({}) ? rule : rules_.costly(rule);
 }
 

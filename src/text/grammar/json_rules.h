@@ -34,6 +34,9 @@ class JsonRules {
   // Fills in the rules that value() has promised. Call it last.
   void finish();
 
+  // What a string may hold of `language`.
+  Language writable(const Language& language) const;
+
  private:
   void add_constants(const Plan& plan, Types types, std::vector<std::string>& texts) const;
   RuleId number(const Plan& plan);

@@ -241,6 +241,14 @@ TEST_F(GrammarTest, OnlyAStrictToolIsRefusedAKeyword) {
   EXPECT_FALSE(accepts(lenient, call({{"a", "[true]"}})));
 }
 
+TEST_F(GrammarTest, AToolTakesAsLongAPatternAsAnAnswerDoes) {
+  const Compiled grammar =
+      tool(R"({"properties": {"a": {"type": "string", "pattern": "^.{1,2000}$"},
+      "b": {"type": "array", "items": {"pattern": "^.{1,2000}$"}}}})");
+  EXPECT_TRUE(accepts(grammar, call({{"a", "x"}, {"b", R"(["y"])"}})));
+  EXPECT_FALSE(accepts(grammar, call({{"a", "x</parameter>"}})));
+}
+
 // Each [ doubles the number of stacks, and the last of them is freed from 30,000 levels down.
 TEST_F(GrammarTest, DeepAmbiguityStaysCheap) {
   Matcher matcher(schema(R"({"anyOf": [{"items": {"$ref": "#"}, "maxItems": 3},
