@@ -137,7 +137,9 @@ void Steering::mask(std::span<std::uint32_t> allowed) const {
     for (const Token token : spared) allowed[token / 32] |= 1U << token % 32;
     return;
   }
-  if (rules_.forbid_calls && tokens_.call_open) forbid(allowed, {&*tokens_.call_open, 1});
+  if (rules_.forbid_calls && tokens_.call_open && now().scanner.part() != Part::thought) {
+    forbid(allowed, {&*tokens_.call_open, 1});
+  }
   if (!insists()) return;
   forbid(allowed, barred_);
   if (now().silent_tokens >= kMaxSilentTokens) forbid(allowed, tokens_.blank);

@@ -190,7 +190,10 @@ TEST_F(SteeringTest, CallsCanBeForbiddenOrLimitedToOne) {
   rules_.syntax.parallel_calls = false;
   EXPECT_EQ(play(fmt::format("</think>{}", kCall)), fmt::format("</think>{}<|im_end|>", kCall));
   rules_.forbid_calls = true;
-  EXPECT_FALSE(allows(Steering(tokens_, rules_), "<tool_call>"));
+  Steering steering(tokens_, rules_);
+  EXPECT_TRUE(allows(steering, "<tool_call>"));
+  play(steering, "</think>");
+  EXPECT_FALSE(allows(steering, "<tool_call>"));
 }
 
 TEST_F(SteeringTest, AGrammarRulesFromTheAnswerOn) {
