@@ -69,7 +69,10 @@ def cases() -> dict[str, tuple[Body, str]]:
         "Records with formats": people(),
         "Free string": ({"schema": record(summary=STRING)}, summary),
         "String filled to `maxLength`": ({"schema": record(summary=full)}, summary),
-        "Counted pattern": ({"schema": record(summary={"pattern": f"^[^<>]{{1,{2 * len(PROSE)}}}$"})}, summary),
+        "Counted pattern": (
+            {"schema": record(summary={"pattern": f"^[^<>]{{1,{2 * len(PROSE)}}}$"})},
+            summary,
+        ),
         "Regex": ({"regex": r"([A-Z][a-z ,]{10,120}\. ?){1,5}"}, PROSE[:88] * 4),
         "Call among 40 tools": tool_call(),
     }
