@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "backend/kv_type.h"
 #include "backend/step.h"
 #include "checkpoint/architecture.h"
 #include "quant/encoded_matrix.h"
@@ -29,14 +30,22 @@ struct Capacity {
   int sequences = 0;        // Slots of recurrent state.
   int tentative_rows = 0;   // Of one sequence, in a step.
   bool draft_head = false;  // It adds an attention layer, after the decoder's.
+  KvTypes kv = {};
 };
 
 // In bytes.
 struct Footprint {
   std::uint64_t weights = 0;
-  std::uint64_t scratch = 0;  // For the largest step.
-  std::uint64_t state = 0;    // Of one sequence.
-  std::uint64_t kv_page = 0;  // Over all layers.
+  std::uint64_t scratch = 0;   // For the largest step.
+  std::uint64_t state = 0;     // Of one sequence.
+  std::uint64_t kv_page = 0;   // Over all layers.
+  std::uint64_t snapshot = 0;  // A saved state. 0 if no layer is recurrent.
+};
+
+// What the prefix cache must know of a backend.
+struct Traits {
+  bool one_arithmetic = false;  // A row's role moves no bit, so replies can be reused as prompts.
+  bool host_memory = false;     // Its KV pages take up the host's RAM.
 };
 
 struct Linear {
@@ -99,6 +108,7 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual std::string name() const = 0;
+  virtual Traits traits() const = 0;
 
   // Set-up. Everything is declared first, so that the footprint is known before the weights are
   // allocated.
@@ -111,15 +121,22 @@ class Backend {
   using Progress = std::function<void(std::uint64_t stored_bytes_read)>;
   virtual void load(int kv_pages, const Progress& progress) = 0;
 
+  // Once loaded: a digest of all that decides the bits and the layout of KV pages and saved states.
+  virtual std::string fingerprint() const = 0;
+
   // How fast the loaded weights can be read at best, in bytes a second, which bounds decoding.
   virtual double measure_bandwidth() = 0;
 
   // Recurrent state, between steps. A saved state is a plain value that any slot can take up.
   virtual void reset_state(StateId state) = 0;
-  virtual std::vector<std::byte> save_state(StateId state) const = 0;
+  virtual void save_state(StateId state, std::span<std::byte> into) = 0;
   virtual void restore_state(StateId state, std::span<const std::byte> saved) = 0;
   // Keeps the first `count` tentative rows of the sequence's last step. The rest never happened.
   virtual void accept(StateId state, int count) = 0;
+
+  // KV pages as plain values, between steps.
+  virtual void save_page(int page, std::span<std::byte> into) = 0;
+  virtual void restore_page(int page, std::span<const std::byte> saved) = 0;
 
   // Also between steps. No two entries may share a slot.
   virtual void enlist(std::span<const ShortlistEntry> entries) = 0;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <span>
 
@@ -26,6 +27,7 @@ enum class StateId : int {};
 struct Sequence {
   StateId state{};
   std::span<const int> pages;  // Page i holds the cache indices from i * kPageTokens.
+  int first_visible = 0;       // No row attends to a lower cache index.
 };
 
 struct Row {
@@ -33,6 +35,7 @@ struct Row {
   Token token = 0;
   std::span<const float> embedding;  // If not empty, it stands in for the token's.
   std::span<const float> hidden;     // For the draft head: the state before this token.
+  std::span<std::byte> snapshot;     // If not empty, it gets the saved state after this row.
   int cache_index = 0;
   std::array<int, 3> position{};  // Rotary position: time, height, width.
   Role role = Role::prompt;
@@ -47,6 +50,7 @@ constexpr Row text_row(int sequence, Token token, int index, Role role) {
           .token = token,
           .embedding = {},
           .hidden = {},
+          .snapshot = {},
           .cache_index = index,
           .position = {index, index, index},
           .role = role};

@@ -18,6 +18,7 @@ class CountedListener final : public Listener {
   CountedListener(std::shared_ptr<Listener> listener, std::atomic<int>& open)
       : listener_(std::move(listener)), open_(open) {}
 
+  void on_start(const Reuse& reuse) override { listener_->on_start(reuse); }
   void on_progress(int tokens, double milliseconds) override {
     listener_->on_progress(tokens, milliseconds);
   }
@@ -38,8 +39,9 @@ class CountedListener final : public Listener {
 class Engine::Impl {
  public:
   Impl(const checkpoint::Architecture& architecture, const checkpoint::DecoderTensors& tensors,
-       const Options& options)
+       const Options& options, std::unique_ptr<Thinner> thinner)
       : queue_(in_range("the queue's length", options.queue, 0, kMaxQueue)),
+        thinner_(std::move(thinner)),
         model_(LoadedModel::load(architecture, tensors, options)),
         scheduler_(model_->decoder(), model_->limits(), model_->make_drafters()),
         thread_([this] { run(); }) {}
@@ -113,6 +115,7 @@ class Engine::Impl {
 
   const int queue_;
   std::atomic<int> open_ = 0;
+  std::unique_ptr<Thinner> thinner_;
   std::unique_ptr<LoadedModel> model_;
   Scheduler scheduler_;
 
@@ -124,8 +127,9 @@ class Engine::Impl {
 };
 
 Engine::Engine(const checkpoint::Architecture& architecture,
-               const checkpoint::DecoderTensors& tensors, const Options& options)
-    : impl_(std::make_unique<Impl>(architecture, tensors, options)) {}
+               const checkpoint::DecoderTensors& tensors, const Options& options,
+               std::unique_ptr<Thinner> thinner)
+    : impl_(std::make_unique<Impl>(architecture, tensors, options, std::move(thinner))) {}
 
 Engine::~Engine() = default;
 

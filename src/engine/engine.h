@@ -7,6 +7,7 @@
 #include "checkpoint/tensors.h"
 #include "engine/options.h"
 #include "engine/request.h"
+#include "engine/thinning/thinner.h"
 
 namespace headrace::engine {
 
@@ -31,10 +32,10 @@ class Engine {
  public:
   // Loads the weights, showing progress. Throws an Error if the options or the memory forbid it.
   Engine(const checkpoint::Architecture& architecture, const checkpoint::DecoderTensors& tensors,
-         const Options& options);
+         const Options& options, std::unique_ptr<Thinner> thinner = nullptr);
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
-  // Cancels whatever is unfinished.
+  // Cancels whatever is unfinished, and saves the prefix cache.
   ~Engine();
 
   const Description& description() const;

@@ -47,7 +47,8 @@ Limits limits_for(const checkpoint::Architecture& architecture, const Options& o
                            std::min(rows, std::max({kScoredRows, crowded_rows, 1 + drafts.most})),
                        .sequences = sequences,
                        .tentative_rows = drafts.most,
-                       .draft_head = drafts.head},
+                       .draft_head = drafts.head,
+                       .kv = options.kv},
           .hidden = architecture.hidden,
           .vocabulary = vocabulary,
           .token_count =

@@ -1,7 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
+#include <optional>
 #include <string>
+
+#include "backend/kv_type.h"
 
 namespace headrace::engine {
 
@@ -20,7 +24,17 @@ struct DraftOptions {
   int least = 0;       // Verify this many, if a drafter has them, whether or not they pay.
 };
 
-// None of these changes a reply's bits.
+inline constexpr std::uint64_t kDefaultCacheRam = std::uint64_t{8} << 30;
+
+// For the prefix cache. With no RAM and no folder there is none.
+struct CacheOptions {
+  std::optional<std::uint64_t> ram;   // In bytes, cut to what fits. None: kDefaultCacheRam.
+  std::filesystem::path folder;       // Empty: no disk tier.
+  std::optional<std::uint64_t> disk;  // In bytes, for the whole folder. None: the default cap.
+  std::string model_name;             // For listings.
+};
+
+// Only the KV types change a reply's bits.
 struct Options {
   int threads = 0;              // 0: one for each usable core.
   std::string instruction_set;  // "avx512-vnni", "avx512", "avx2" or "reference"; empty: the best.
@@ -30,6 +44,8 @@ struct Options {
   int token_count = 0;          // Ids from here up are padding and never sampled. 0: none is.
   int queue = 1024;             // Requests that may wait for their turn.
   DraftOptions drafts;
+  backend::KvTypes kv;
+  CacheOptions cache;
 };
 
 struct Description {
@@ -40,6 +56,8 @@ struct Description {
   std::uint64_t weight_bytes = 0;
   std::uint64_t step_bytes = 0;  // Weights and state that decoding one token moves, as stored.
   std::uint64_t kv_bytes_per_token = 0;
+  std::uint64_t cache_ram = 0;  // What the prefix cache may hold.
+  std::uint64_t cache_disk = 0;
   DraftOptions drafts;  // Those in force: a drafter is off if it lacks tensors or memory.
 };
 

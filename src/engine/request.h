@@ -18,6 +18,26 @@ using backend::Sample;
 using backend::SamplingParams;
 using backend::ScoredToken;
 
+// A place where a later prompt may part from this one. Recurrent state cannot rewind, so the prefix
+// cache saves it there.
+struct Landmark {
+  int tokens = 0;       // How many come before it.
+  bool likely = false;  // The next prompt may well part here, so it is kept longer than others.
+};
+
+struct CacheHints {
+  bool reuse = true;  // Otherwise the request takes nothing from the cache, and leaves nothing.
+  std::string salt;   // Only requests with the same one share anything.
+  std::vector<Landmark> landmarks;     // The prompt's end and the reply's need not be named.
+  std::vector<Token> reply_landmarks;  // In the reply, there is one before each of these tokens.
+};
+
+// The tokens [first, end) of a prompt.
+struct TokenRange {
+  int first = 0;
+  int end = 0;
+};
+
 struct Request {
   std::vector<Token> prompt;
   SamplingParams sampling;
@@ -30,6 +50,9 @@ struct Request {
   std::shared_ptr<Constraint> constraint;
   bool draft = true;
   bool background = false;  // Others go first, though not for ever.
+  CacheHints cache;
+  bool thin = false;                  // SpecPrefill may leave tokens of the prompt out,
+  std::vector<TokenRange> essential;  // but none of these.
 };
 
 enum class Finish : std::uint8_t {
@@ -45,10 +68,20 @@ struct DraftCount {
   int accepted = 0;
 };
 
+// What the prefix cache had of a prompt.
+struct Reuse {
+  int cached = 0;         // Tokens that need not be read.
+  int from_disk = 0;      // Of those.
+  int matched = 0;        // Tokens in common with the nearest earlier request, its reply included.
+  bool diverged = false;  // That request went on with another token, so token `matched` differs.
+};
+
 struct Outcome {
   Finish finish = Finish::failed;
   std::string error;  // Why it failed.
   int prompt_tokens = 0;
+  int cached_tokens = 0;   // Of the prompt.
+  int dropped_tokens = 0;  // Of the prompt, by SpecPrefill.
   int reply_tokens = 0;
   double queue_ms = 0;
   double prompt_ms = 0;            // From admission to the reply's first token.
@@ -71,7 +104,11 @@ class Listener {
  public:
   virtual ~Listener() = default;
 
-  // After each chunk of the prompt: how many of its tokens are read, and the time since admission.
+  // Once, before any of the prompt is read, unless the request ends first.
+  virtual void on_start(const Reuse& /*reuse*/) {}
+
+  // After each chunk: how many of the prompt's tokens are cached or read, and the time since
+  // admission.
   virtual void on_progress(int /*tokens*/, double /*milliseconds*/) {}
 
   // With score_prompt: once for each prompt token after the first, in order.

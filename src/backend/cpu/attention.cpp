@@ -83,18 +83,21 @@ void Attention::run(const Batch& batch, const AttentionParams& params, const Rot
   int partials = 0;
   for (const Segment& segment : batch.segments) {
     const int end = segment.first + segment.count;
+    const int first_page = segment.sequence.first_visible / kPageTokens;
     for (int row = segment.first, rows = 0; row < end; row += rows) {
       // A task's rows end in the same page, so each of them sees some of every page.
       const int page_room = kPageTokens - batch.rows[row].cache_index % kPageTokens;
       rows = std::min({task_rows_, end - row, page_room});
       for (int head = 0; head < shape_.kv_heads; ++head) {
-        for (int page = 0; page <= page_index_of(batch.rows[row]); ++page) {
+        for (int page = first_page; page <= page_index_of(batch.rows[row]); ++page) {
           if (partials + rows * group_ > most_partials_) {
             run_wave(batch, buffers);
             partials = 0;
           }
           const KvCache::Place place{segment.sequence.pages[page], params.kv_layer, head};
-          wave_.push_back({place, page, row, rows, partials});
+          const bool first = page == first_page;
+          const int unseen = first ? segment.sequence.first_visible % kPageTokens : 0;
+          wave_.push_back({place, page, row, rows, partials, first, unseen});
           partials += rows * group_;
         }
       }
@@ -140,7 +143,7 @@ void Attention::run_wave(const Batch& batch, const Buffers& buffers) {
 
   merges_.clear();
   for (int task = 0; task < tasks; ++task) {
-    if (task == 0 || wave_[task].page_index == 0) merges_.push_back(task);
+    if (task == 0 || wave_[task].first_page) merges_.push_back(task);
   }
   merges_.push_back(tasks);
   context_.pool.run(static_cast<int>(merges_.size()) - 1, [&](int run, int /*thread*/) {
@@ -167,9 +170,12 @@ void Attention::attend_to_page(const Batch& batch, const Task& task, const Buffe
     float* scores = scratch.scores[query];
     const int visible =
         visible_tokens(batch.rows[task.first_row + query / group_], task.page_index);
-    const float top = context_.kernels.maximum(scores, visible);
-    const float total = context_.kernels.exponentiate(scores, top, score_scale(shape_), visible);
+    const int seen = visible - task.unseen;
+    const float top = context_.kernels.maximum(scores + task.unseen, seen);
+    const float total =
+        context_.kernels.exponentiate(scores + task.unseen, top, score_scale(shape_), seen);
     // Weights of zero leave the sum exactly as it was, since stored values saturate.
+    std::fill_n(scores, task.unseen, 0.0F);
     std::fill(scores + visible, scores + tokens, 0.0F);
     partial_softmax_[task.first_partial + query] = {top, total};
     scratch.inputs[query] = scores;
@@ -190,7 +196,7 @@ void Attention::merge(const Batch& batch, const Task& task, const Buffers& buffe
     const float* partial = partials_[task.first_partial + query];
     const Softmax& page = partial_softmax_[task.first_partial + query];
     Softmax& merged = merged_softmax_[row * shape_.query_heads + head];
-    if (task.page_index == 0) {
+    if (task.first_page) {
       merged = page;
       std::copy_n(partial, size, out);
     } else {

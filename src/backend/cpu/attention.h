@@ -38,6 +38,8 @@ class Attention {
     int first_row;
     int rows;
     int first_partial;
+    bool first_page;  // Of those that its rows see.
+    int unseen;       // Tokens at the start of the page.
   };
 
   struct Softmax {

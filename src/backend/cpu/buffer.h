@@ -24,6 +24,7 @@ class Workspace {
 // panels.
 class Buffer {
  public:
+  Buffer() = default;
   // The extra cache line keeps the rows of a tile out of each other's cache sets.
   Buffer(Workspace& workspace, int rows, int width)
       : width_(width),
@@ -34,8 +35,8 @@ class Buffer {
   float* operator[](int row) const { return memory_.data<float>() + row * stride_; }
 
  private:
-  int width_;
-  std::size_t stride_;
+  int width_ = 0;
+  std::size_t stride_ = 0;
   Pages memory_;
 };
 

@@ -52,6 +52,8 @@ class CpuBackend final : public Backend {
                        pool_.size() == 1 ? "" : "s");
   }
 
+  Traits traits() const override { return {.one_arithmetic = true, .host_memory = true}; }
+
   MatrixId add_matrix(const quant::EncodedMatrix& matrix) override { return weights_.add(matrix); }
   VectorId add_vector(std::span<const float> values) override { return weights_.add(values); }
 
@@ -69,7 +71,8 @@ class CpuBackend final : public Backend {
             .scratch = workspace_.bytes() + std::min(pool_.size(), context_.capacity.logit_rows) *
                                                 Sampler::most_bytes(architecture_.vocabulary),
             .state = delta_net_.state(StateId{}).bytes(),
-            .kv_page = attention_.cache().page_bytes()};
+            .kv_page = attention_.cache().page_bytes(),
+            .snapshot = delta_net_.state(StateId{}).saved_bytes()};
   }
 
   void load(int kv_pages, const Progress& progress) override {
@@ -77,16 +80,25 @@ class CpuBackend final : public Backend {
     weights_.load(pool_, progress);
   }
 
+  std::string fingerprint() const override { return {}; }
+
   double measure_bandwidth() override { return read_bandwidth(weights_.memory(), pool_); }
 
   void reset_state(StateId state) override { delta_net_.state(state).reset(); }
-  std::vector<std::byte> save_state(StateId state) const override {
-    return delta_net_.state(state).save();
+  void save_state(StateId state, std::span<std::byte> into) override {
+    delta_net_.save(state, into);
   }
   void restore_state(StateId state, std::span<const std::byte> saved) override {
     delta_net_.state(state).restore(saved);
   }
   void accept(StateId state, int count) override { delta_net_.state(state).accept(count); }
+
+  void save_page(int page, std::span<std::byte> into) override {
+    std::ranges::copy(attention_.cache().page(page), into.begin());
+  }
+  void restore_page(int page, std::span<const std::byte> saved) override {
+    std::ranges::copy(saved, attention_.cache().page(page).begin());
+  }
 
   void enlist(std::span<const ShortlistEntry> entries) override { shortlist_->enlist(entries); }
   std::vector<Token> likeliest(int sample, int count) override {

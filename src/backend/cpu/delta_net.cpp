@@ -34,6 +34,7 @@ DeltaNet::DeltaNet(const Context& context)
     : context_(context),
       shape_(context.architecture.delta),
       value_stride_(round_up(shape_.value_size, kStrip)),
+      params_(context.layers(checkpoint::Mixer::delta)),
       prepared_(context.workspace.take(sizeof(float) * most_tokens(context.capacity) *
                                        (2 * shape_.keys() + shape_.value_heads * value_stride_))) {
   const Capacity& capacity = context.capacity;
@@ -56,6 +57,7 @@ float* DeltaNet::prepared(int head, int token) const {
 }
 
 void DeltaNet::run(const Batch& batch, const DeltaParams& params, const Buffers& buffers) {
+  params_[params.state_layer] = params;
   gather(batch, params.state_layer, buffers);
 
   const int heads = 2 * shape_.key_heads + shape_.value_heads;
@@ -77,13 +79,23 @@ void DeltaNet::run(const Batch& batch, const DeltaParams& params, const Buffers&
                     [&](int run, int /*thread*/) { remember(runs_[run], params.state_layer); });
 }
 
+void DeltaNet::save(StateId id, std::span<std::byte> into) {
+  const Segment no_rows{.sequence = {id, {}}};
+  const Buffer unused;
+  for (int layer = 0; layer < std::ssize(params_); ++layer) {
+    if (state(id).pending(layer) == 0) continue;
+    run({{}, {&no_rows, 1}}, params_[layer], {unused, unused, unused, unused, unused});
+  }
+  state(id).save(into);
+}
+
 void DeltaNet::gather(const Batch& batch, int layer, const Buffers& buffers) {
   runs_.clear();
   inputs_.clear();
   history_.clear();
   const int earlier = shape_.conv_width - 1;
   const auto add = [&](const float* qkv, const float* a, const float* b) {
-    inputs_.push_back({static_cast<int>(history_.size()) - earlier, a, b});
+    inputs_.push_back({static_cast<int>(history_.size()) - earlier, a, b, {}});
     history_.push_back(qkv);
   };
   for (const Segment& segment : batch.segments) {
@@ -99,6 +111,7 @@ void DeltaNet::gather(const Batch& batch, int layer, const Buffers& buffers) {
     }
     for (int row = segment.first; row < segment.first + segment.count; ++row) {
       add(buffers.qkv[row], buffers.a[row], buffers.b[row]);
+      inputs_.back().snapshot = batch.rows[row].snapshot;
     }
   }
 }
@@ -143,6 +156,9 @@ void DeltaNet::run_head(const Run& run, const DeltaParams& params, int head, con
     const bool tentative = done >= run.lasting;
     const int first = run.first + done;
     job.tokens = std::min(kBurst, (tentative ? run.count : run.lasting) - done);
+    const auto burst = std::span(inputs_).subspan(first, job.tokens);
+    const auto saved = std::ranges::find_if(burst, [](auto& one) { return !one.snapshot.empty(); });
+    if (saved != burst.end()) job.tokens = static_cast<int>(saved - burst.begin()) + 1;
     job.state_in = job.state_out;
     job.state_out = tentative ? scratch_[thread].matrix.data<float>() : lasting;
     job.queries = prepared(key_head, first);
@@ -155,6 +171,10 @@ void DeltaNet::run_head(const Run& run, const DeltaParams& params, int head, con
       betas[i] = static_cast<float>(1 / (1 + portable::exp(-input.b[head])));
     }
     context_.kernels.recur(job);
+    if (saved != burst.end()) {
+      std::copy_n(job.state_out, shape_.key_size * value_stride_,
+                  run.state->within(saved->snapshot, lasting));
+    }
 
     for (int i = std::max(0, run.pending - done); i < job.tokens; ++i) {
       const int row = run.first_row + done + i - run.pending;
@@ -166,12 +186,22 @@ void DeltaNet::run_head(const Run& run, const DeltaParams& params, int head, con
   }
 }
 
-void DeltaNet::remember(const Run& run, int layer) const {
+// As it stands after that many of the run's tokens.
+void DeltaNet::copy_window(const Run& run, int tokens, float* window) const {
   // In rising order, each part of the window is read before it is overwritten.
-  const float* const* window = &history_[inputs_[run.first].window + run.lasting];
+  const float* const* inputs = &history_[inputs_[run.first].window + tokens];
   for (int i = 0; i + 1 < shape_.conv_width; ++i) {
-    std::memmove(run.state->window(layer, i), window[i], sizeof(float) * shape_.channels());
+    std::memmove(window + i * shape_.channels(), inputs[i], sizeof(float) * shape_.channels());
   }
+}
+
+void DeltaNet::remember(const Run& run, int layer) const {
+  float* const window = run.state->window(layer, 0);
+  for (int i = 0; i < run.count; ++i) {
+    const std::span<std::byte> snapshot = inputs_[run.first + i].snapshot;
+    if (!snapshot.empty()) copy_window(run, i + 1, run.state->within(snapshot, window));
+  }
+  copy_window(run, run.lasting, window);
   for (int i = 0; i < run.count - run.lasting; ++i) {
     const Input& input = inputs_[run.first + run.lasting + i];
     float* log = run.state->log(layer, i);

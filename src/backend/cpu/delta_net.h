@@ -1,6 +1,8 @@
 // The Gated DeltaNet mixer: a causal convolution, the delta rule, and a gated norm.
 #pragma once
 
+#include <cstddef>
+#include <span>
 #include <vector>
 
 #include "backend/cpu/buffer.h"
@@ -25,6 +27,8 @@ class DeltaNet {
   const RecurrentState& state(StateId id) const { return states_[static_cast<std::size_t>(id)]; }
 
   void run(const Batch& batch, const DeltaParams& params, const Buffers& buffers);
+  // First absorbs the pending rows.
+  void save(StateId id, std::span<std::byte> into);
 
  private:
   // A sequence's tokens in the recurrence: its pending rows, then its rows in the step.
@@ -41,6 +45,7 @@ class DeltaNet {
     int window;  // Where the inputs of its convolution start in history_.
     const float* a;
     const float* b;
+    std::span<std::byte> snapshot;
   };
 
   void gather(const Batch& batch, int layer, const Buffers& buffers);
@@ -48,6 +53,7 @@ class DeltaNet {
   void run_head(const Run& run, const DeltaParams& params, int head, const Buffers& buffers,
                 int thread) const;
   void remember(const Run& run, int layer) const;
+  void copy_window(const Run& run, int tokens, float* window) const;
 
   // The heads of q, then k, then v, each with its tokens in a run.
   float* prepared(int head, int token) const;
@@ -61,6 +67,7 @@ class DeltaNet {
   const checkpoint::DeltaShape& shape_;
   int value_stride_;
   std::vector<RecurrentState> states_;
+  std::vector<DeltaParams> params_;  // Of each layer that has run.
   std::vector<Run> runs_;
   std::vector<Input> inputs_;          // For each token.
   std::vector<const float*> history_;  // For each run: its window, then its tokens' qkv.

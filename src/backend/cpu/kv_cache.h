@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "backend/cpu/context.h"
 #include "base/memory.h"
@@ -25,6 +26,9 @@ class KvCache {
 
   std::uint64_t page_bytes() const { return 2 * half_bytes_ * layers_ * heads_; }
   void allocate(int pages);
+  std::span<std::byte> page(int index) const {
+    return {memory_.data() + index * page_bytes(), page_bytes()};
+  }
 
   void store(const Place& place, int slot, const float* key, const float* value) const;
 

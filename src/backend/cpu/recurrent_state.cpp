@@ -1,6 +1,7 @@
 #include "backend/cpu/recurrent_state.h"
 
 #include <algorithm>
+#include <cassert>
 
 #include "base/error.h"
 
@@ -21,18 +22,17 @@ void RecurrentState::reset() {
   accept(0);
 }
 
-std::vector<std::byte> RecurrentState::save() const {
-  return {memory_.data(), memory_.data() + bytes_with(layers_ == 0 ? 0 : pending(0))};
+void RecurrentState::save(std::span<std::byte> into) const {
+  assert(into.size() == saved_bytes());
+  std::copy_n(memory_.data(), saved_bytes(), into.data());
 }
 
 void RecurrentState::restore(std::span<const std::byte> saved) {
-  int rows = 0;
-  while (layers_ > 0 && bytes_with(rows) < saved.size()) ++rows;
-  if (saved.size() != bytes_with(rows) || saved.size() > memory_.size()) {
+  if (saved.size() != saved_bytes()) {
     fail("a saved state of {} bytes does not fit this model", saved.size());
   }
   std::ranges::copy(saved, memory_.data());
-  accept(rows);
+  accept(0);
 }
 
 }  // namespace headrace::backend::cpu

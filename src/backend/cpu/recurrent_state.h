@@ -18,6 +18,7 @@ class RecurrentState {
   explicit RecurrentState(const Context& context);
 
   std::size_t bytes() const { return memory_.size(); }
+  std::size_t saved_bytes() const { return bytes_with(0); }
 
   // [strips, key size, kStrip]
   float* matrix(int layer, int head) const { return floats(layer) + head * matrix_floats_; }
@@ -36,8 +37,13 @@ class RecurrentState {
   void accept(int rows) { std::ranges::fill(pending_, rows); }
 
   void reset();
-  std::vector<std::byte> save() const;
+  // No row may be pending.
+  void save(std::span<std::byte> into) const;
   void restore(std::span<const std::byte> saved);
+  // Where a matrix or a part of the window goes in a saved state.
+  float* within(std::span<std::byte> saved, const float* part) const {
+    return reinterpret_cast<float*>(saved.data()) + (part - floats(0));
+  }
 
  private:
   float* floats(int layer) const { return memory_.data<float>() + layer * layer_floats_; }

@@ -108,8 +108,11 @@ TEST_P(Decoding, BitsIgnoreOtherSequencesDraftsAndSnapshots) {
 
     StateId& first = shared.sequence(0).state;
     StateId& second = shared.sequence(1 + random_.below(2)).state;
-    const auto saved = shared.backend().save_state(first);
-    shared.backend().restore_state(first, shared.backend().save_state(second));
+    std::vector<std::byte> saved(shared.backend().footprint().snapshot);
+    std::vector<std::byte> other = saved;
+    shared.backend().save_state(first, saved);
+    shared.backend().save_state(second, other);
+    shared.backend().restore_state(first, other);
     shared.backend().restore_state(second, saved);
     std::swap(first, second);
   }

@@ -24,12 +24,13 @@ class TestBackend final : public Backend {
   }
 
   std::function<void(const Step&)> on_layer = [](const Step&) {};
+  Traits claimed;  // With one arithmetic, it rounds nothing.
 
   void begin(const Step& step) override {
     rows_.assign(step.rows.begin(), step.rows.end());
     for (Row& row : rows_) {
       // The draft head's rows are left alone, so that its drafts can be compared.
-      if (row.role == Role::reply && row.hidden.empty()) {
+      if (row.role == Role::reply && row.hidden.empty() && !claimed.one_arithmetic) {
         row.embedding = std::span(rounded_).subspan(row.token * width_, width_);
       }
     }
@@ -42,6 +43,7 @@ class TestBackend final : public Backend {
     real_->project(norm, x, projections);
   }
 
+  Traits traits() const override { return claimed; }
   std::string name() const override { return real_->name(); }
   MatrixId add_matrix(const quant::EncodedMatrix& m) override { return real_->add_matrix(m); }
   VectorId add_vector(std::span<const float> v) override { return real_->add_vector(v); }
@@ -51,7 +53,12 @@ class TestBackend final : public Backend {
   void load(int pages, const Progress& progress) override { real_->load(pages, progress); }
   double measure_bandwidth() override { return real_->measure_bandwidth(); }
   void reset_state(StateId id) override { real_->reset_state(id); }
-  std::vector<std::byte> save_state(StateId id) const override { return real_->save_state(id); }
+  std::string fingerprint() const override { return real_->fingerprint(); }
+  void save_page(int page, std::span<std::byte> into) override { real_->save_page(page, into); }
+  void restore_page(int page, std::span<const std::byte> saved) override {
+    real_->restore_page(page, saved);
+  }
+  void save_state(StateId id, std::span<std::byte> into) override { real_->save_state(id, into); }
   void restore_state(StateId id, std::span<const std::byte> saved) override {
     real_->restore_state(id, saved);
   }
