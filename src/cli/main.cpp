@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
-#include <charconv>
 #include <cstdint>
 #include <exception>
 #include <functional>
@@ -25,6 +24,7 @@
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/draft_flags.h"
+#include "cli/flags.h"
 #include "text/utf8.h"
 
 namespace headrace::cli {
@@ -49,190 +49,6 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 9> kShortNam
     {"-rea", "--reasoning"},
     {"-sys", "--system"},
 }};
-
-// Decimal only, and all of the text: CLI11 would read 010 as 8, and let NaN through a range.
-template <class Number>
-Number parse_number(std::string_view flag, const std::string& text, Number least, Number most) {
-  Number value{};
-  const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, value);
-  if (error != std::errc() || stop != end || !(value >= least && value <= most)) {
-    fail("{} must be {} from {} to {}, but is '{}'", flag,
-         std::is_integral_v<Number> ? "an integer" : "a number", least, most, text);
-  }
-  return value;
-}
-
-std::vector<std::string> split_commas(const std::string& text) {
-  std::vector<std::string> parts(1);
-  for (const char c : text) {
-    if (c == ',') {
-      parts.emplace_back();
-    } else {
-      parts.back() += c;
-    }
-  }
-  return parts;
-}
-
-// Declares a subcommand's flags. Each takes one value, and may be repeated: the last one wins,
-// except that lists grow.
-class Flags {
- public:
-  using Setter = std::function<void(const std::string& flag, const std::string& value)>;
-
-  Flags(CLI::App& app, const std::string& name, const std::string& description)
-      : command_(app.add_subcommand(name, description)) {}
-
-  CLI::App& command() const { return *command_; }
-  void group(std::string name) { group_ = std::move(name); }
-
-  // For flags whose meaning depends on each other: `step` runs once all have been read.
-  void afterwards(std::function<void()> step) { afterwards_.push_back(std::move(step)); }
-
-  void finish() const {
-    for (const std::function<void()>& step : afterwards_) step();
-  }
-
-  CLI::Option* add(const std::string& names, const std::string& type, std::string help,
-                   const Setter& set) {
-    const std::size_t start = names.find("--");
-    const std::string flag = names.substr(start, names.find(',', start) - start);
-    const std::vector<std::string> spellings = split_commas(names);
-    std::string also;
-    for (const auto& [short_name, long_name] : kShortNames) {
-      if (std::ranges::find(spellings, long_name) == spellings.end()) continue;
-      also += fmt::format("{}{}", also.empty() ? "" : ", ", short_name);
-    }
-    if (!also.empty()) help += fmt::format(" (also {})", also);
-    const auto set_each = [flag, set](const CLI::results_t& values) {
-      for (const std::string& value : values) set(flag, value);
-      return true;
-    };
-    return command_->add_option(names, CLI::callback_t(set_each), help)
-        ->type_name(type)
-        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
-        ->group(group_);
-  }
-
-  template <class Target>
-  void text(const std::string& names, const std::string& type, Target& target,
-            const std::string& help) {
-    add(names, type, help, [&target](const auto&, const auto& value) { target = value; });
-  }
-
-  // Text for which an empty value, as an unset variable gives, must not pass for none.
-  template <class Target>
-  void name(const std::string& names, const std::string& type, Target& target,
-            const std::string& help) {
-    add(names, type, help, [&target](const auto& flag, const auto& value) {
-      if (value.empty()) fail("{} may not be empty", flag);
-      target = value;
-    });
-  }
-
-  template <class Target, class Integer>
-  void integer(const std::string& names, Target& target, Integer least, Integer most,
-               const std::string& help) {
-    add(names, "N", help, [&target, least, most](const auto& flag, const auto& value) {
-      target = parse_number(flag, value, least, most);
-    });
-  }
-
-  // llama-server's scripts say -1 for "automatic".
-  void automatic(const std::string& names, int& target, int most, const std::string& help) {
-    add(names, "N", help, [&target, most, usual = target](const auto& flag, const auto& text) {
-      const int value = parse_number(flag, text, -1, most);
-      target = value > 0 ? value : usual;
-    });
-  }
-
-  template <class Real>
-  void real(const std::string& names, std::optional<Real>& target, chat::Range range,
-            const std::string& help) {
-    add(names, "X", help, [&target, range](const auto& flag, const auto& value) {
-      target = static_cast<Real>(parse_number(flag, value, range.least, range.most));
-    });
-  }
-
-  template <class Value>
-  void choice(const std::string& names, const std::vector<std::pair<std::string, Value>>& choices,
-              const std::string& help, const std::function<void(Value)>& set) {
-    std::string listed;
-    for (const auto& entry : choices) listed += (listed.empty() ? "" : "|") + entry.first;
-    add(names, listed, help, [choices, listed, set](const auto& flag, const auto& value) {
-      const auto found = std::find_if(choices.begin(), choices.end(),
-                                      [&](const auto& entry) { return entry.first == value; });
-      if (found == choices.end()) fail("{} must be one of {}, but is '{}'", flag, listed, value);
-      set(found->second);
-    });
-  }
-
-  void on_or_off(const std::string& names, std::optional<bool>& target, const std::string& help) {
-    choice<bool>(names, {{"on", true}, {"off", false}}, help, [&target](bool on) { target = on; });
-  }
-
-  CLI::Option* words(const std::string& names, const std::string& type,
-                     std::vector<std::string>& target, const std::string& help) {
-    return add(names, type + ",...", help, [&target](const auto& flag, const auto& value) {
-      for (std::string& word : split_commas(value)) {
-        if (word.empty()) fail("{} may not be empty", flag);
-        target.push_back(std::move(word));
-      }
-    });
-  }
-
-  // The first use replaces the default.
-  void counts(const std::string& names, std::vector<int>& target, int least, int most,
-              const std::string& help) {
-    add(names, "N,...", help,
-        [&target, least, most, used = false](const auto& flag, const auto& value) mutable {
-          if (!std::exchange(used, true)) target.clear();
-          for (const std::string& word : split_commas(value)) {
-            target.push_back(parse_number(flag, word, least, most));
-          }
-        });
-  }
-
- private:
-  CLI::App* command_;
-  std::string group_ = "Options";
-  std::vector<std::function<void()>> afterwards_;
-};
-
-void add_common(Flags& flags, std::string& model) {
-  CLI::Option* first =
-      flags.command().add_option("MODEL", model, "A folder, a .gguf file or ORG/NAME[:QUANT]");
-  flags.add("-m,--model", "MODEL", "The model, if it is not given first",
-            [&model, first](const auto&, const auto& value) {
-              if (first->count() > 0) fail("the model is given twice: first, and with --model");
-              model = value;
-            });
-  flags.choice<log::Level>("--log-level",
-                           {{"trace", log::Level::trace},
-                            {"debug", log::Level::debug},
-                            {"info", log::Level::info},
-                            {"warn", log::Level::warn},
-                            {"error", log::Level::error}},
-                           "The least that is logged; only trace shows prompts (default: info)",
-                           log::set_level);
-}
-
-void add_hardware(Flags& flags, engine::Options& options) {
-  flags.group("Hardware");
-  flags.choice<bool>("--device", {{"auto", false}, {"cpu", false}, {"cuda", true}},
-                     "Where the model runs (default: auto)", [](bool cuda) {
-                       if (cuda) fail("--device cuda: this build has no CUDA backend");
-                     });
-  flags.automatic("-t,--threads", options.threads, engine::kMaxThreads,
-                  "CPU threads (default: one for each core)");
-  flags.automatic("-c,--ctx-size", options.context, engine::kMaxContext,
-                  "The window in tokens (default: the model's, or as much of it as fits)");
-  flags.integer("--ubatch-size", options.chunk, 1, engine::kMaxChunk,
-                fmt::format("The most tokens in one step (default: {})", options.chunk));
-  flags.text("--isa", "NAME", options.instruction_set,
-             "avx512-vnni, avx512, avx2 or reference (default: the best that the CPU has)");
-}
 
 // `options` are the ones that load the model.
 template <class Options>
@@ -349,7 +165,7 @@ void add_loading(Flags& flags, chat::ModelOptions& options, std::string& mtp) {
 void add_access(Flags& flags, server::AccessOptions& options) {
   flags.group("Access");
   flags.words("--api-key", "KEY", options.keys, "Keys, one of which a request must carry")
-      ->envname("HEADRACE_API_KEY");
+      .variable = "HEADRACE_API_KEY";
   const auto files = std::make_shared<std::vector<std::string>>();
   flags.add("--api-key-file", "FILE", "More keys, one on a line",
             [files](const auto& flag, const auto& path) {
@@ -367,19 +183,47 @@ void add_access(Flags& flags, server::AccessOptions& options) {
               "Public names by which a server with no key may be called");
 }
 
+std::string help_of(const Flags::Flag& flag) {
+  const std::vector<std::string> spellings = split_commas(flag.names);
+  std::string also;
+  for (const auto& [short_name, long_name] : kShortNames) {
+    if (std::ranges::find(spellings, long_name) == spellings.end()) continue;
+    also += fmt::format("{}{}", also.empty() ? "" : ", ", short_name);
+  }
+  return also.empty() ? flag.help : fmt::format("{} (also {})", flag.help, also);
+}
+
+void declare(CLI::App& command, const Flags::Flag& flag) {
+  const std::size_t start = flag.names.find("--");
+  const bool positional = start == std::string::npos;
+  const std::string name =
+      positional ? flag.names : flag.names.substr(start, flag.names.find(',', start) - start);
+  const auto set_each = [name, set = flag.set](const CLI::results_t& values) {
+    for (const std::string& value : values) set(name, value);
+    return true;
+  };
+  CLI::Option* option =
+      flag.type.empty() ? command.add_flag_callback(
+                              flag.names, [=] { set_each({""}); }, help_of(flag))
+                        : command.add_option(flag.names, CLI::callback_t(set_each), help_of(flag));
+  option->type_name(flag.type)->group(flag.group)->envname(flag.variable);
+  if (!positional) option->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+}
+
 // Makes the subcommand call `run` once the command line is parsed.
 template <class Options>
-void on_parsed(const Flags& flags, const Options& options, int (*run)(const Options&),
-               int& status) {
-  flags.command().callback([flags, &options, run, &status] {
-    if (options.model.empty()) fail("name a model: a folder, a .gguf file or ORG/NAME[:QUANT]");
+void on_parsed(CLI::App& app, const Flags& flags, const Options& options,
+               int (*run)(const Options&), int& status) {
+  CLI::App& command = *app.add_subcommand(flags.command(), flags.description());
+  for (const Flags::Flag& flag : flags.declared()) declare(command, flag);
+  command.callback([flags, &options, run, &status] {
     flags.finish();
     status = run(options);
   });
 }
 
-Flags serve_flags(CLI::App& app, ServeOptions& options) {
-  Flags flags(app, "serve", "Serve a model through the OpenAI and Anthropic APIs");
+Flags serve_flags(ServeOptions& options) {
+  Flags flags("serve", "Serve a model through the OpenAI and Anthropic APIs");
   add_common(flags, options.model);
   flags.group("Listener");
   flags.text("--host", "ADDRESS", options.host,
@@ -398,8 +242,8 @@ Flags serve_flags(CLI::App& app, ServeOptions& options) {
   return flags;
 }
 
-Flags chat_flags(CLI::App& app, ChatOptions& options) {
-  Flags flags(app, "chat", "Chat in the terminal, or answer once");
+Flags chat_flags(ChatOptions& options) {
+  Flags flags("chat", "Chat in the terminal, or answer once");
   add_common(flags, options.model);
   flags.text("-p,--prompt", "TEXT", options.prompt, "Answer this and exit");
   flags.text("--system,--system-prompt", "TEXT", options.system, "The system message");
@@ -408,17 +252,17 @@ Flags chat_flags(CLI::App& app, ChatOptions& options) {
   return flags;
 }
 
-Flags pull_flags(CLI::App& app, PullOptions& options) {
-  Flags flags(app, "pull", "Download a model into the Hugging Face cache");
+Flags pull_flags(PullOptions& options) {
+  Flags flags("pull", "Download a model into the Hugging Face cache");
   add_common(flags, options.model);
   flags.name("--mtp-from", "ORG/NAME", options.mtp_from,
              "Fetch just the MTP head of this checkpoint, for MODEL to draft with");
   return flags;
 }
 
-Flags bench_flags(CLI::App& app, BenchOptions& options) {
+Flags bench_flags(BenchOptions& options) {
   using Output = BenchOptions::Output;
-  Flags flags(app, "bench", "Measure prefill and decode, as llama-bench does");
+  Flags flags("bench", "Measure prefill and decode, as llama-bench does");
   add_common(flags, options.model);
   flags.counts("-p,--n-prompt", options.prompt_tokens, 0, kMaxInt,
                "Tokens to prefill (default: 512)");
@@ -499,9 +343,11 @@ std::vector<std::string> respell(const CLI::App& app, std::span<char*> given) {
         fail("unknown flag {}; see headrace {}--help", flag.name,
              command == &app ? "" : command->get_name() + " ");
       }
+      const bool takes_value = option->get_items_expected_max() > 0;
+      if (flag.value && !takes_value) fail("{} takes no value", flag.name);
       // As a word of its own, or CLI11 would take the next word in place of an empty one.
       if (flag.value) arguments.push_back(*flag.value);
-      is_value = !flag.value && option->get_items_expected_max() > 0;
+      is_value = !flag.value && takes_value;
     }
   }
   std::reverse(arguments.begin(), arguments.end());  // CLI11 takes them from the back.
@@ -518,10 +364,10 @@ int run(std::span<char*> given) {
   ChatOptions chat;
   PullOptions pull;
   BenchOptions bench;
-  on_parsed(serve_flags(app, serve), serve, run_serve, status);
-  on_parsed(chat_flags(app, chat), chat, run_chat, status);
-  on_parsed(pull_flags(app, pull), pull, run_pull, status);
-  on_parsed(bench_flags(app, bench), bench, run_bench, status);
+  on_parsed(app, serve_flags(serve), serve, run_serve, status);
+  on_parsed(app, chat_flags(chat), chat, run_chat, status);
+  on_parsed(app, pull_flags(pull), pull, run_pull, status);
+  on_parsed(app, bench_flags(bench), bench, run_bench, status);
 
   try {
     app.parse(respell(app, given));

@@ -1,0 +1,175 @@
+// How a subcommand or a feature declares its flags. main.cpp hands the declarations to the parser.
+#pragma once
+
+#include <algorithm>
+#include <charconv>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "base/error.h"
+#include "chat/options.h"
+#include "engine/options.h"
+
+namespace headrace::cli {
+
+// Decimal only, and all of the text: CLI11 would read 010 as 8, and let NaN through a range.
+template <class Number>
+Number parse_number(std::string_view flag, const std::string& text, Number least, Number most) {
+  Number value{};
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, value);
+  if (error != std::errc() || stop != end || !(value >= least && value <= most)) {
+    fail("{} must be {} from {} to {}, but is '{}'", flag,
+         std::is_integral_v<Number> ? "an integer" : "a number", least, most, text);
+  }
+  return value;
+}
+
+std::vector<std::string> split_commas(const std::string& text);
+
+// Declares a subcommand's flags. Each may be repeated: the last one wins,
+// except that lists grow.
+class Flags {
+ public:
+  using Setter = std::function<void(const std::string& flag, const std::string& value)>;
+
+  struct Flag {
+    std::string names;  // With no dash, it is given by its position.
+    std::string type;   // Of its value, for the help. Empty if it takes none.
+    std::string help;
+    std::string group;
+    Setter set;
+    std::string variable = {};  // Of the environment: it stands in if the flag is not given.
+  };
+
+  Flags(std::string command, std::string description)
+      : command_(std::move(command)), description_(std::move(description)) {}
+
+  const std::string& command() const { return command_; }
+  const std::string& description() const { return description_; }
+  const std::vector<Flag>& declared() const { return declared_; }
+
+  void group(std::string name) { group_ = std::move(name); }
+
+  // For flags whose meaning depends on each other: `step` runs once all have been read.
+  void afterwards(std::function<void()> step) { afterwards_.push_back(std::move(step)); }
+
+  void finish() const {
+    for (const std::function<void()>& step : afterwards_) step();
+  }
+
+  Flag& add(std::string names, std::string type, std::string help, Setter set) {
+    declared_.push_back(
+        {std::move(names), std::move(type), std::move(help), group_, std::move(set)});
+    return declared_.back();
+  }
+
+  void positional(const std::string& name, std::string& target, const std::string& help) {
+    text(name, "TEXT", target, help);
+  }
+
+  // A flag with no value.
+  void toggle(const std::string& names, bool& target, const std::string& help) {
+    add(names, "", help, [&target](const auto&, const auto&) { target = true; });
+  }
+
+  template <class Target>
+  void text(const std::string& names, const std::string& type, Target& target,
+            const std::string& help) {
+    add(names, type, help, [&target](const auto&, const auto& value) { target = value; });
+  }
+
+  // Text for which an empty value, as an unset variable gives, must not pass for none.
+  template <class Target>
+  void name(const std::string& names, const std::string& type, Target& target,
+            const std::string& help) {
+    add(names, type, help, [&target](const auto& flag, const auto& value) {
+      if (value.empty()) fail("{} may not be empty", flag);
+      target = value;
+    });
+  }
+
+  template <class Target, class Integer>
+  void integer(const std::string& names, Target& target, Integer least, Integer most,
+               const std::string& help) {
+    add(names, "N", help, [&target, least, most](const auto& flag, const auto& value) {
+      target = parse_number(flag, value, least, most);
+    });
+  }
+
+  // llama-server's scripts say -1 for "automatic".
+  void automatic(const std::string& names, int& target, int most, const std::string& help) {
+    add(names, "N", help, [&target, most, usual = target](const auto& flag, const auto& text) {
+      const int value = parse_number(flag, text, -1, most);
+      target = value > 0 ? value : usual;
+    });
+  }
+
+  template <class Real>
+  void real(const std::string& names, std::optional<Real>& target, chat::Range range,
+            const std::string& help) {
+    add(names, "X", help, [&target, range](const auto& flag, const auto& value) {
+      target = static_cast<Real>(parse_number(flag, value, range.least, range.most));
+    });
+  }
+
+  template <class Value>
+  void choice(const std::string& names, const std::vector<std::pair<std::string, Value>>& choices,
+              const std::string& help, const std::function<void(Value)>& set) {
+    std::string listed;
+    for (const auto& entry : choices) listed += (listed.empty() ? "" : "|") + entry.first;
+    add(names, listed, help, [choices, listed, set](const auto& flag, const auto& value) {
+      const auto found = std::find_if(choices.begin(), choices.end(),
+                                      [&](const auto& entry) { return entry.first == value; });
+      if (found == choices.end()) fail("{} must be one of {}, but is '{}'", flag, listed, value);
+      set(found->second);
+    });
+  }
+
+  void on_or_off(const std::string& names, std::optional<bool>& target, const std::string& help) {
+    choice<bool>(names, {{"on", true}, {"off", false}}, help, [&target](bool on) { target = on; });
+  }
+
+  Flag& words(const std::string& names, const std::string& type, std::vector<std::string>& target,
+              const std::string& help) {
+    return add(names, type + ",...", help, [&target](const auto& flag, const auto& value) {
+      for (std::string& word : split_commas(value)) {
+        if (word.empty()) fail("{} may not be empty", flag);
+        target.push_back(std::move(word));
+      }
+    });
+  }
+
+  // The first use replaces the default.
+  void counts(const std::string& names, std::vector<int>& target, int least, int most,
+              const std::string& help) {
+    add(names, "N,...", help,
+        [&target, least, most, used = false](const auto& flag, const auto& value) mutable {
+          if (!std::exchange(used, true)) target.clear();
+          for (const std::string& word : split_commas(value)) {
+            target.push_back(parse_number(flag, word, least, most));
+          }
+        });
+  }
+
+ private:
+  std::string command_;
+  std::string description_;
+  std::vector<Flag> declared_;
+  std::string group_ = "Options";
+  std::vector<std::function<void()>> afterwards_;
+};
+
+void add_log_level(Flags& flags);
+
+// The model, which must be given, and the log's level.
+void add_common(Flags& flags, std::string& model);
+
+void add_hardware(Flags& flags, engine::Options& options);
+
+}  // namespace headrace::cli
