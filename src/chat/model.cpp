@@ -99,6 +99,9 @@ Model::Model(const std::filesystem::path& path, std::string_view given,
               without_padding(options.engine, token_count_)) {
   log::info("loaded {} ({}) on {}, with a window of {} tokens", name_, checkpoint.formats,
             description().backend, description().context);
+  log::info("the KV cache holds {} keys and {} values, in {} bytes a token",
+            backend::name_of(options.engine.kv.keys), backend::name_of(options.engine.kv.values),
+            description().kv_bytes_per_token);
   log::info("{}", describe_drafts(description().drafts, head_));
   if (!head_.description.empty() && !description().drafts.head) {
     head_.notice = {std::string(kDraftHeadUnusable),

@@ -141,8 +141,9 @@ int run_bench(const BenchOptions& options) {
       engine::LoadedModel::load(checkpoint.architecture, std::move(checkpoint.tensors), chosen);
   const engine::Description& about = model->description();
   const double bandwidth = model->decoder().backend().measure_bandwidth();
-  log::info("{} ({}) on {}, {}; memory reads at {:.1f} GB/s", checkpoint.name, checkpoint.formats,
-            cpu_model_name(), about.backend, bandwidth / 1e9);
+  log::info("{} ({}) on {}, {}, with {} keys and {} values; memory reads at {:.1f} GB/s",
+            checkpoint.name, checkpoint.formats, cpu_model_name(), about.backend,
+            backend::name_of(chosen.kv.keys), backend::name_of(chosen.kv.values), bandwidth / 1e9);
   if (times_drafts(options)) {
     if (about.drafts.most == 0) fail("drafts are off, so there are none to measure");
     log::info("the drafter is {}",
@@ -170,6 +171,9 @@ int run_bench(const BenchOptions& options) {
                        {"model_size", model->decoder().weights().stored_bytes},
                        {"n_threads", about.threads},
                        {"n_ubatch", chosen.chunk},
+                       {"type_k", backend::name_of(chosen.kv.keys)},
+                       {"type_v", backend::name_of(chosen.kv.values)},
+                       {"kv_bytes_per_token", about.kv_bytes_per_token},
                        {"bytes_per_token", about.step_bytes},
                        {"bandwidth_bytes_per_second", bandwidth}});
   return 0;

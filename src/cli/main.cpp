@@ -25,6 +25,7 @@
 #include "cli/commands.h"
 #include "cli/draft_flags.h"
 #include "cli/flags.h"
+#include "cli/kv_flags.h"
 #include "text/utf8.h"
 
 namespace headrace::cli {
@@ -38,7 +39,9 @@ constexpr std::string_view kNameACommand =
     "name a command: serve, chat, pull or bench; see headrace --help";
 
 // llama.cpp's short names of several letters, which CLI11 would read as runs of one-letter flags.
-constexpr std::array<std::pair<std::string_view, std::string_view>, 9> kShortNames{{
+constexpr std::array<std::pair<std::string_view, std::string_view>, 11> kShortNames{{
+    {"-ctk", "--cache-type-k"},
+    {"-ctv", "--cache-type-v"},
     {"-hf", "--model"},
     {"-np", "--parallel"},
     {"-npl", "--streams"},
@@ -141,6 +144,7 @@ void add_loading(Flags& flags, chat::ModelOptions& options, std::string& mtp) {
   add_hardware(flags, options.engine);
   flags.automatic("--parallel", options.engine.parallel, engine::kMaxParallel,
                   fmt::format("Requests that run at once (default: {})", options.engine.parallel));
+  add_kv_types(flags, options.engine.kv);
   add_drafts(flags, options, mtp);
   add_thinking(flags, options);
   flags.group("Model");
@@ -285,6 +289,7 @@ Flags bench_flags(BenchOptions& options) {
                        "The report's format (default: md)",
                        [&options](Output output) { options.output = output; });
   add_hardware(flags, options.engine);
+  add_kv_types(flags, options.engine.kv);
   add_drafts(flags, options, options.mtp);
   return flags;
 }

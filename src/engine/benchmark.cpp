@@ -29,7 +29,8 @@ void Benchmark::fill(int depth) {
   for (const backend::Sequence& sequence : sequences_) {
     backend_.reset_state(sequence.state);
     run(0, depth, {&sequence, 1}, Role::prompt);
-    states_at_depth_.push_back(backend_.save_state(sequence.state));
+    backend_.save_state(sequence.state,
+                        states_at_depth_.emplace_back(backend_.footprint().snapshot));
   }
 }
 

@@ -1,0 +1,61 @@
+#include "cli/kv_flags.h"
+
+#include <algorithm>
+#include <array>
+#include <string>
+#include <utility>
+
+namespace headrace::cli {
+namespace {
+
+using backend::kKvTypeNames;
+using backend::KvType;
+
+// The types of llama-server, its TurboQuant forks and vLLM, each with the one of ours to offer.
+constexpr std::array<std::pair<std::string_view, KvType>, 10> kNearest{{
+    {"f32", KvType::f16},
+    {"bf16", KvType::f16},
+    {"fp8", KvType::q8_0},
+    {"q5_0", KvType::q4_0},
+    {"q5_1", KvType::q4_0},
+    {"q4_1", KvType::q4_0},
+    {"iq4_nl", KvType::tq4},
+    {"turbo4", KvType::tq4},
+    {"turbo3", KvType::tq3},
+    {"turbo2", KvType::tq3},
+}};
+
+std::string listed_types() {
+  std::string listed;
+  for (const std::string_view name : kKvTypeNames) {
+    listed += fmt::format("{}{}", listed.empty() ? "" : "|", name);
+  }
+  return listed;
+}
+
+}  // namespace
+
+KvType parse_kv_type(std::string_view flag, std::string_view name) {
+  if (const auto found = std::ranges::find(kKvTypeNames, name); found != kKvTypeNames.end()) {
+    return static_cast<KvType>(found - kKvTypeNames.begin());
+  }
+  for (const auto& [foreign, nearest] : kNearest) {
+    if (name != foreign) continue;
+    fail("{} {} is not supported; the nearest of {} is {}", flag, name, listed_types(),
+         name_of(nearest));
+  }
+  fail("{} must be one of {}, but is '{}'", flag, listed_types(), name);
+}
+
+void add_kv_types(Flags& flags, backend::KvTypes& types) {
+  const auto add = [&](const char* names, const char* half, KvType& type) {
+    flags.add(names, listed_types(),
+              fmt::format("How attention's {} are stored (default: {})", half, name_of(type)),
+              [&type](const auto& flag, const auto& name) { type = parse_kv_type(flag, name); });
+  };
+  flags.group("KV types (a smaller one saves memory, and changes replies a little)");
+  add("--cache-type-k", "keys", types.keys);
+  add("--cache-type-v", "values", types.values);
+}
+
+}  // namespace headrace::cli
