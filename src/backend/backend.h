@@ -142,6 +142,9 @@ class Backend {
   virtual void enlist(std::span<const ShortlistEntry> entries) = 0;
   // The likeliest tokens for one of the last step's samples.
   virtual std::vector<Token> likeliest(int sample, int count) = 0;
+  // For measuring a model: what the last step left, valid until the next begins.
+  virtual std::span<const float> logits(int row) const = 0;
+  virtual std::span<const float> read(BufferId from, int row) const = 0;
 
   // A step. The calls between begin and finish may only queue their work. A buffer keeps its rows
   // through steps that do not use it. N is the RMS norm.
@@ -174,6 +177,8 @@ class Backend {
   // The same, but a token that is not on the shortlist is all but impossible. A sequence may have
   // only one row that wants logits.
   virtual void shortlist_head(VectorId norm, BufferId x) = 0;
+  // The logits of the hidden states that the rows bring, with the bits that head() gives.
+  virtual void head_of_hidden(MatrixId weights) = 0;
   virtual void sample() = 0;
   // Waits for the step.
   virtual StepResult finish() = 0;

@@ -105,6 +105,13 @@ class CpuBackend final : public Backend {
     return samplers_.front().likeliest(logits(sample), count);
   }
 
+  std::span<const float> logits(int row) const override {
+    return {logits_[row], static_cast<std::size_t>(architecture_.vocabulary)};
+  }
+  std::span<const float> read(BufferId from, int row) const override {
+    return {buffer(from)[row], static_cast<std::size_t>(buffer(from).width())};
+  }
+
   void begin(const Step& step) override {
     assert(std::ssize(step.rows) <= context_.capacity.rows);
     assert(std::ssize(step.samples) <= context_.capacity.logit_rows);
@@ -213,6 +220,17 @@ class CpuBackend final : public Backend {
     shortlist_->logits(products_, in, rows(), logits_);
   }
 
+  void head_of_hidden(MatrixId weights) override {
+    assert(rows() <= context_.capacity.logit_rows);
+    context_.for_rows(rows(), [&](int row, int /*thread*/) {
+      assert(std::ssize(step_.rows[row].hidden) == normed_.width());
+      std::ranges::copy(step_.rows[row].hidden, normed_[row]);
+      quantise(normed_, row);
+    });
+    const Products::Output output{{weights, {}}, &logits_};
+    products_.multiply({normed_, blocks_}, rows(), {&output, 1});
+  }
+
   void sample() override {
     samples_.resize(step_.samples.size());
     pool_.run(rows(), [&](int row, int thread) {
@@ -223,9 +241,6 @@ class CpuBackend final : public Backend {
   StepResult finish() override { return {samples_, hidden_}; }
 
  private:
-  std::span<const float> logits(int row) const {
-    return {logits_[row], static_cast<std::size_t>(architecture_.vocabulary)};
-  }
   const Buffer& buffer(BufferId id) const { return buffers_[static_cast<std::size_t>(id)]; }
   int rows() const { return static_cast<int>(live_rows_.size()); }
   Batch batch() const { return {step_.rows, segments_}; }

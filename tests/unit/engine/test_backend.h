@@ -91,6 +91,9 @@ class TestBackend final : public Backend {
   void keep_output_rows(BufferId x) override { real_->keep_output_rows(x); }
   void head(VectorId norm, BufferId x, MatrixId m) override { real_->head(norm, x, m); }
   void shortlist_head(VectorId norm, BufferId x) override { real_->shortlist_head(norm, x); }
+  void head_of_hidden(MatrixId m) override { real_->head_of_hidden(m); }
+  std::span<const float> logits(int row) const override { return real_->logits(row); }
+  std::span<const float> read(BufferId id, int row) const override { return real_->read(id, row); }
   void sample() override { real_->sample(); }
   StepResult finish() override { return real_->finish(); }
 
