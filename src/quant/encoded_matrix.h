@@ -4,12 +4,20 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
+#include <span>
 #include <vector>
 
 #include "base/file.h"
 #include "quant/codec.h"
 
 namespace headrace::quant {
+
+// A second level of scale, for a whole matrix: each scale becomes scale * multiplier / divisor.
+struct TensorScale {
+  float multiplier = 1;
+  float divisor = 1;
+};
 
 // A matrix [rows, columns] as it is stored. It is a cheap handle: nothing is read until asked.
 struct EncodedMatrix {
@@ -22,6 +30,7 @@ struct EncodedMatrix {
   int rows = 0;
   int columns = 0;
   std::array<Plane, kMaxPlanes> planes;
+  std::optional<TensorScale> tensor_scale{};  // Only for symmetric encodings, codebooks and FP8.
 
   int spans() const { return columns / codec.encoding.span; }
   std::size_t row_bytes(int plane) const;
@@ -29,6 +38,9 @@ struct EncodedMatrix {
 
   EncodedMatrix slice(int first_row, int row_count) const;
 };
+
+// Room for the parts of a row of `columns` weights, in `buffer`, which grows as needed.
+RowParts place_parts(const Encoding& encoding, int columns, std::vector<std::byte>& buffer);
 
 // Reads rows and splits them into their parts. Keep one per thread: it reuses its buffers.
 class RowReader {
@@ -49,6 +61,12 @@ class RowReader {
 };
 
 float load_scalar(Scalar type, const std::byte* values, std::size_t index);
+
+// The whole number that a weight's scale multiplies, before any codebook's unit. Not for FP8.
+int weight_level(const Encoding& encoding, const RowParts& parts, std::size_t column);
+
+void dequantise_row(const Encoding& encoding, const RowParts& parts, TensorScale tensor_scale,
+                    std::span<float> weights);
 
 // The weights as floats, row by row.
 std::vector<float> dequantise(const EncodedMatrix& matrix);

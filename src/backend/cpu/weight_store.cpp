@@ -37,7 +37,11 @@ std::vector<std::size_t> in_file_order(const std::vector<quant::EncodedMatrix>& 
 MatrixId WeightStore::add(const quant::EncodedMatrix& source) {
   const Matrix matrix{panels_for(source), source.rows,
                       kernels_.find_multiply(source.codec.encoding)};
-  if (matrix.multiply == nullptr) fail("the CPU has no kernel for {} weights", source.codec.name);
+  const quant::Encoding& encoding = source.codec.encoding;
+  if (matrix.multiply == nullptr || encoding.codebook != nullptr || encoding.fp8 ||
+      encoding.zero_points || encoding.span == 16) {
+    fail("the CPU has no kernel for {} weights", source.codec.name);
+  }
   bytes_ += allocation_bytes(matrix.panels);
   sources_.push_back(source);
   matrices_.push_back(matrix);
