@@ -6,6 +6,7 @@ headrace_layer(checkpoint
     dialect.cpp
     draft_head.cpp
     files.cpp
+    finding.cpp
     gguf.cpp
     gguf_config.cpp
     gguf_types.cpp
@@ -19,6 +20,7 @@ headrace_layer(checkpoint
     open_gguf.cpp
     open_hf.cpp
     safetensors.cpp
+    safetensors_header.cpp
     sampling_defaults.cpp
     stored_tensor.cpp
     tensor_table.cpp

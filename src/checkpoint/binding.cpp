@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/log.h"
 #include "base/portable_math.h"
 
 namespace headrace::checkpoint {
@@ -23,8 +22,8 @@ class Binder {
         table_(table),
         on_zeros_(std::move(on_zeros)) {}
 
-  DecoderTensors decoder() {
-    if (config_.family.hybrid) norms_are_raw_ = detect_raw_norms();
+  DecoderTensors decoder(Findings& warnings) {
+    if (config_.family.hybrid) norms_are_raw_ = detect_raw_norms(warnings);
     DecoderTensors tensors;
     // Of two tied tensors, a save may keep either.
     const bool has_head = has(names_.head);
@@ -86,23 +85,28 @@ class Binder {
   }
 
   // A wrong guess gives fluent noise, so the first norm, whose gain is near 1, has the last word.
-  bool detect_raw_norms() {
+  bool detect_raw_norms(Findings& warnings) {
     const std::string name = fmt::format("{}{}.weight", layer_scope(0), names_.mixer_norm);
     const Vector values = table_.vector(name, {model_.hidden});
     const double mean = std::accumulate(values.begin(), values.end(), 0.0) / model_.hidden;
     const StoredTensor& tensor = *table_.find(name);
     if (mean > 1.7) {
-      tensor.reject(fmt::format(
-          "has mean {:.2f}; expected about 0 or 1. A converter has added 1 to the norms twice",
-          mean));
+      tensor.reject(
+          fmt::format(
+              "has mean {:.2f}; expected about 0 or 1. A converter has added 1 to the norms twice",
+              mean),
+          Fault::norm_shifted_twice);
     }
     // Training can raise a gain well above 1, so a raw layout gets the benefit of the doubt.
     const bool raw_layout = has_raw_layout(config_, names_, table_);
     const bool raw = mean < (raw_layout ? 0.75 : 0.5);
     if (raw != raw_layout) {
-      log::warn(
-          "{}: tensor {} has mean {:.2f}, so despite the file's layout the norms are read as {}",
-          tensor.file->path().string(), tensor.name, mean, raw ? "w" : "1 + w");
+      warnings.push_back(
+          {raw ? Fault::norm_not_shifted : Fault::norm_already_shifted, Severity::warning,
+           tensor.describe(
+               fmt::format("has mean {:.2f}, so despite the file's layout the norms are read as {}",
+                           mean, raw ? "w" : "1 + w")),
+           "Nothing needs doing here, but other programs will write noise with this file"});
     }
     return raw;
   }
@@ -243,14 +247,16 @@ bool has_raw_layout(const Config& config, const Dialect& dialect, const TensorTa
   return conv == nullptr || conv->shape.empty() || conv->shape.back() != 1;
 }
 
-DecoderTensors bind_tensors(const Config& config, const Dialect& dialect, TensorTable& table) {
+DecoderTensors bind_tensors(const Config& config, const Dialect& dialect, TensorTable& table,
+                            Findings& warnings) {
   // Some downloaders give a file its full size first, and fill it in later.
-  const auto warn_once = [warned = false](const StoredTensor& norm) mutable {
+  const auto warn_once = [&, warned = false](const StoredTensor& norm) mutable {
     if (std::exchange(warned, true)) return;
-    log::warn("{}: tensor {} holds only zeros, as in an unfinished download; expect noise",
-              norm.file->path().string(), norm.name);
+    warnings.push_back(
+        {Fault::zero_weights, Severity::warning,
+         norm.describe("holds only zeros, as in an unfinished download; expect noise")});
   };
-  DecoderTensors tensors = Binder(config, dialect, table, warn_once).decoder();
+  DecoderTensors tensors = Binder(config, dialect, table, warn_once).decoder(warnings);
   table.check_all_taken();
   return tensors;
 }

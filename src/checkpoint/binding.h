@@ -11,7 +11,8 @@
 namespace headrace::checkpoint {
 
 // Gives every tensor of the table its role. Throws if one is missing, misshapen or left over.
-DecoderTensors bind_tensors(const Config& config, const Dialect& dialect, TensorTable& table);
+DecoderTensors bind_tensors(const Config& config, const Dialect& dialect, TensorTable& table,
+                            Findings& warnings);
 
 // Whether a hybrid's tensors are laid out as transformers saves them, with w in place of 1 + w.
 bool has_raw_layout(const Config& config, const Dialect& dialect, const TensorTable& table);

@@ -6,7 +6,6 @@
 #include <system_error>
 
 #include "base/error.h"
-#include "base/log.h"
 #include "checkpoint/files.h"
 #include "checkpoint/formats.h"
 #include "checkpoint/gguf.h"
@@ -74,8 +73,11 @@ void fit_tokens_to_rows(Checkpoint& checkpoint) {
   const auto dropped = std::erase_if(
       tokenizer.added_tokens, [&](const text::AddedToken& token) { return outside(token.id); });
   if (dropped > 0) {
-    log::warn("{}: {} added tokens lie past the embedding's {} rows, and are read as plain text",
-              tokenizer.source, dropped, rows);
+    checkpoint.warnings.push_back(
+        {Fault::token_without_row, Severity::warning,
+         fmt::format(
+             "{}: {} added tokens lie past the embedding's {} rows, and are read as plain text",
+             tokenizer.source, dropped, rows)});
   }
 
   std::vector<Token>& stops = checkpoint.stop_tokens;
@@ -96,10 +98,16 @@ void add_usual_stops(Checkpoint& checkpoint) {
   }
 }
 
-Checkpoint open_checkpoint(const fs::path& path) {
+Checkpoint open_quietly(const fs::path& path) {
   std::error_code error;
   Checkpoint checkpoint = fs::is_directory(path, error) ? open_folder(path) : open_gguf(path);
   fit_tokens_to_rows(checkpoint);
+  return checkpoint;
+}
+
+Checkpoint open_checkpoint(const fs::path& path) {
+  Checkpoint checkpoint = open_quietly(path);
+  enforce(checkpoint.warnings);
   return checkpoint;
 }
 

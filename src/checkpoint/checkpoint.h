@@ -8,6 +8,7 @@
 
 #include "base/token.h"
 #include "checkpoint/architecture.h"
+#include "checkpoint/finding.h"
 #include "checkpoint/stored_tensor.h"
 #include "checkpoint/tensors.h"
 #include "text/tokenizer_spec.h"
@@ -46,13 +47,19 @@ struct Checkpoint {
   std::optional<std::string> chat_template;  // Jinja source.
   std::string bos_token;                     // Spellings for the template; empty if there is none.
   std::string eos_token;
-  std::vector<Token> stop_tokens;  // Rising, and each a row of the embedding.
+  std::vector<Token> stop_tokens;    // Rising, and each a row of the embedding.
+  std::vector<Token> declared_ends;  // The ids that other programs stop at, unchecked.
   SamplingDefaults sampling;
+
+  Findings warnings;  // From opening it.
 };
 
 // `path` is a GGUF file (any part of a split one), or a folder that holds safetensors or a single
 // GGUF model. Checks every name, type, shape and offset, and reads the vectors, but no matrix.
-// Throws an Error that names the file, the tensor and what was expected.
+// Throws an Error that names the file, the tensor and what was expected, and logs the warnings.
 Checkpoint open_checkpoint(const std::filesystem::path& path);
+
+// The same, for a caller that reports the warnings itself.
+Checkpoint open_quietly(const std::filesystem::path& path);
 
 }  // namespace headrace::checkpoint

@@ -135,9 +135,11 @@ DraftHead find_own(const Finder& finder, const fs::path& model, const Checkpoint
   const HeadSearch search = search_beside(model, checkpoint);
   head = finder.first_of(search, head.problem);
   if (head.tensors || !head.problem.empty() || search.declaration.empty()) return head;
-  return with_problem(search.declaration +
-                      " declares a draft head, but its tensors are missing from the model and "
-                      "from the files beside it");
+  head.problem = search.declaration +
+                 " declares a draft head, but its tensors are missing from the model and from the "
+                 "files beside it";
+  head.absent = true;
+  return head;
 }
 
 }  // namespace

@@ -23,6 +23,7 @@ struct DraftHead {
   std::optional<DraftHeadTensors> tensors;
   std::string description;  // For people: its file, its encodings and how its norms were read.
   std::string problem;      // One sentence that names the file and the tensor at fault.
+  bool absent = false;      // The problem is that the model declares a head, and has none.
 };
 
 // `checkpoint` was opened from `model`. Throws an Error only if options.path does not exist.

@@ -4,6 +4,7 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "checkpoint/finding.h"
 
 namespace headrace::checkpoint {
 namespace {
@@ -34,7 +35,9 @@ bool is_present(const fs::path& path) {
 
 bool stays_inside(const fs::path& name) {
   const fs::path relative = name.lexically_normal();
-  return !relative.empty() && !relative.is_absolute() && *relative.begin() != "..";
+  // The system would read a name only up to a NUL.
+  return !relative.empty() && !relative.is_absolute() && *relative.begin() != ".." &&
+         name.native().find('\0') == std::string::npos;
 }
 
 std::vector<fs::path> list_files(const fs::path& folder, std::string_view extension) {
@@ -48,6 +51,25 @@ std::vector<fs::path> list_files(const fs::path& folder, std::string_view extens
   if (error) fail("{}: cannot list the folder: {}", folder.string(), error.message());
   std::ranges::sort(files);
   return files;
+}
+
+void require_shards(const std::vector<fs::path>& shards) {
+  constexpr std::size_t kMaxNamed = 4;
+  std::vector<fs::path> missing = shards;
+  std::erase_if(missing, [](const fs::path& shard) {
+    std::error_code error;
+    return fs::exists(shard, error) || error;
+  });
+  if (missing.empty()) return;
+  std::string others;
+  for (std::size_t i = 1; i < missing.size() && i <= kMaxNamed; ++i) {
+    others +=
+        (i == 1 ? "; so is " : ", ") + (i < kMaxNamed ? missing[i].filename().string() : "...");
+  }
+  throw Refusal(
+      Fault::missing_shard,
+      fmt::format("{}: cannot open: the shard is missing{} (found {} of {})",
+                  missing.front().string(), others, shards.size() - missing.size(), shards.size()));
 }
 
 void refuse_foreign(const File& file, std::string_view expected) {

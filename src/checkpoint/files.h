@@ -20,6 +20,9 @@ bool stays_inside(const std::filesystem::path& name);
 std::vector<std::filesystem::path> list_files(const std::filesystem::path& folder,
                                               std::string_view extension);
 
+// Throws a Refusal that names those of a model's files that are missing, or are links to nothing.
+void require_shards(const std::vector<std::filesystem::path>& shards);
+
 // Throws an Error that says what `file` seems to be instead of `expected`.
 [[noreturn]] void refuse_foreign(const File& file, std::string_view expected);
 

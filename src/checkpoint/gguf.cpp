@@ -31,8 +31,8 @@ class Cursor {
   // Says what is being read, for errors.
   void enter(std::string place) { place_ = std::move(place); }
 
-  [[noreturn]] void reject(std::string_view problem) const {
-    fail("{}: in {}: {}", file_.path().string(), place_, problem);
+  [[noreturn]] void reject(std::string_view problem, Fault fault = Fault::cannot_open) const {
+    throw Refusal(fault, fmt::format("{}: in {}: {}", file_.path().string(), place_, problem));
   }
 
   // Valid until the next call.
@@ -70,7 +70,8 @@ class Cursor {
   void require(std::uint64_t size) const {
     if (size > file_.size() - position_) {
       reject(fmt::format("the file is cut off: expected at least {} bytes, found {}",
-                         position_ + size, file_.size()));
+                         position_ + size, file_.size()),
+             Fault::file_cut_off);
     }
     if (position_ + size > kMaxHeaderBytes) {
       reject(fmt::format("expected a header of at most {} bytes", kMaxHeaderBytes));
@@ -192,7 +193,9 @@ StoredTensor read_tensor(Cursor& cursor, std::shared_ptr<const File> file, std::
   tensor.codec = gguf_codec(type);
   tensor.offset = cursor.number<std::uint64_t>();
   if (tensor.codec) {
-    tensor.bytes = tensor.size_as(tensor.codec->encoding.span, tensor.codec->span_bytes[0]);
+    const quant::Codec& codec = *tensor.codec;
+    tensor.bytes = tensor.size_as(codec.encoding.span * codec.block_spans,
+                                  codec.span_bytes[0] * codec.block_spans);
   }
   return tensor;
 }
@@ -221,7 +224,18 @@ void place_tensors(Gguf& gguf, std::uint64_t header_bytes) {
   check_placement(gguf.tensors);
 }
 
-Gguf read_part(const fs::path& path) {
+Gguf read_numbered_part(const std::vector<fs::path>& parts, int index) {
+  Gguf part = read_gguf_part(parts[index]);
+  for (const auto& [key, value] :
+       {std::pair{"split.no", index}, {"split.count", static_cast<int>(parts.size())}}) {
+    if (part.metadata.find<int>(key) != value) part.metadata.reject(key, std::to_string(value));
+  }
+  return part;
+}
+
+}  // namespace
+
+Gguf read_gguf_part(const fs::path& path) {
   const auto file = std::make_shared<const File>(path);
   Cursor cursor(*file);
   if (file->size() < 4 || cursor.bytes(4) != "GGUF") refuse_foreign(*file, "a GGUF file");
@@ -237,18 +251,6 @@ Gguf read_part(const fs::path& path) {
   return gguf;
 }
 
-Gguf read_numbered_part(const fs::path& folder, const PartName& name, int number) {
-  Gguf part =
-      read_part(folder / fmt::format("{}-{:05}-of-{:05}.gguf", name.stem, number, name.count));
-  for (const auto& [key, value] :
-       {std::pair{"split.no", number - 1}, {"split.count", name.count}}) {
-    if (part.metadata.find<int>(key) != value) part.metadata.reject(key, std::to_string(value));
-  }
-  return part;
-}
-
-}  // namespace
-
 std::optional<PartName> parse_part_name(const fs::path& path) {
   constexpr std::string_view kEnding = "-#####-of-#####.gguf";
   const std::string name = path.filename().string();
@@ -263,8 +265,19 @@ std::optional<PartName> parse_part_name(const fs::path& path) {
                   .count = std::stoi(ending.substr(10, 5))};
 }
 
+std::vector<fs::path> gguf_parts(const fs::path& path) {
+  const std::optional<PartName> name = parse_part_name(path);
+  if (!name || name->count <= 1) return {path};
+  std::vector<fs::path> parts;
+  for (int number = 1; number <= name->count; ++number) {
+    parts.push_back(path.parent_path() /
+                    fmt::format("{}-{:05}-of-{:05}.gguf", name->stem, number, name->count));
+  }
+  return parts;
+}
+
 Gguf read_gguf(const fs::path& path) {
-  Gguf whole = read_part(path);
+  Gguf whole = read_gguf_part(path);
   const int count = whole.metadata.get("split.count", 1);
   if (count <= 1) return whole;
 
@@ -273,11 +286,16 @@ Gguf read_gguf(const fs::path& path) {
     fail("{}: this is one of {} parts; expected a name like NAME-00001-of-{:05}.gguf",
          path.string(), count, count);
   }
+  const std::vector<fs::path> parts = gguf_parts(path);
+  require_shards(parts);
   if (name->number != 1 || whole.metadata.get("split.no", 0) != 0) {
-    whole = read_numbered_part(path.parent_path(), *name, 1);
+    whole = read_numbered_part(parts, 0);
   }
-  for (int number = 2; number <= count; ++number) {
-    Gguf part = read_numbered_part(path.parent_path(), *name, number);
+  for (int index = 1; index < count; ++index) {
+    Gguf part = read_numbered_part(parts, index);
+    if (part.tensors.size() > kMaxTensors - whole.tensors.size()) {
+      fail("{}: expected at most {} tensors in all the parts", path.string(), kMaxTensors);
+    }
     std::ranges::move(part.tensors, std::back_inserter(whole.tensors));
   }
   if (std::cmp_not_equal(whole.metadata.get<int>("split.tensors.count"), whole.tensors.size())) {

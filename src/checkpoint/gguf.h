@@ -19,6 +19,12 @@ struct Gguf {
 // Reads the header, or those of all the parts if `path` is one part of a split file.
 Gguf read_gguf(const std::filesystem::path& path);
 
+// The header of that file alone.
+Gguf read_gguf_part(const std::filesystem::path& path);
+
+// All the parts that the name promises, in order, or else the file itself. They may not exist.
+std::vector<std::filesystem::path> gguf_parts(const std::filesystem::path& path);
+
 // A file name of the form STEM-00001-of-00003.gguf.
 struct PartName {
   std::string stem;

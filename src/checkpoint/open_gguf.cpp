@@ -43,6 +43,7 @@ void read_text_parts(const Metadata& metadata, Checkpoint& checkpoint) {
        {"eos_token_id", "eos_token_ids", "eot_token_id", "eom_token_id"}) {
     for (const int id : keys.get<std::vector<int>>(key, {})) checkpoint.stop_tokens.push_back(id);
   }
+  checkpoint.declared_ends = checkpoint.stop_tokens;
   // A GGUF usually names one end token, where models have several.
   add_usual_stops(checkpoint);
 }
@@ -87,7 +88,8 @@ Checkpoint open_gguf(const std::filesystem::path& path) {
   checkpoint.name = whole_stem(path);
   checkpoint.architecture = config.architecture;
   checkpoint.architecture.rope.divisors = read_rope_divisors(table, config.architecture.rope);
-  checkpoint.tensors = bind_tensors(config, gguf_dialect(config.family), table);
+  checkpoint.tensors =
+      bind_tensors(config, gguf_dialect(config.family), table, checkpoint.warnings);
   checkpoint.formats = "GGUF, " + table.summary();
   read_text_parts(gguf.metadata, checkpoint);
   checkpoint.sampling = read_sampling_defaults(gguf.metadata.within("general.sampling"));

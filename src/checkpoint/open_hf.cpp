@@ -71,6 +71,7 @@ Checkpoint open_hf(const fs::path& folder) {
   const Metadata config_json = read_json_metadata(folder / "config.json");
   const Config config = read_hf_config(config_json);
   const Shards shards = find_shards(folder);
+  require_shards(shards.model);
   std::vector<StoredTensor> tensors;
   for (const fs::path& path : shards.model) {
     std::ranges::move(read_safetensors(path), std::back_inserter(tensors));
@@ -82,7 +83,7 @@ Checkpoint open_hf(const fs::path& folder) {
   TensorTable table(source, std::string(kSafetensorsTypes), std::move(tensors), hf_keys());
   checkpoint.name = display_name(folder);
   checkpoint.architecture = config.architecture;
-  checkpoint.tensors = bind_tensors(config, hf_dialect(), table);
+  checkpoint.tensors = bind_tensors(config, hf_dialect(), table, checkpoint.warnings);
   checkpoint.head_leads.raw_norms = has_raw_layout(config, hf_dialect(), table);
   checkpoint.formats = "safetensors, " + table.summary();
   read_text_parts(folder, checkpoint);
@@ -96,6 +97,7 @@ Checkpoint open_hf(const fs::path& folder) {
       checkpoint.stop_tokens.push_back(id);
     }
   }
+  checkpoint.declared_ends = generation.get("eos_token_id", checkpoint.stop_tokens);
   if (!generation.has("eos_token_id")) add_usual_stops(checkpoint);
   return checkpoint;
 }

@@ -3,7 +3,6 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <array>
 #include <functional>
 #include <map>
 
@@ -13,79 +12,38 @@
 #include "checkpoint/files.h"
 #include "checkpoint/head_dialect.h"
 #include "checkpoint/head_files.h"
+#include "checkpoint/safetensors_header.h"
 #include "quant/codecs.h"
 
 namespace headrace::checkpoint {
 namespace {
 
 namespace fs = std::filesystem;
+using namespace std::string_view_literals;
 
 // The format's own limit.
 constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;
 
 constexpr std::string_view kIndexName = "model.safetensors.index.json";
 
-struct Dtype {
-  std::string_view name;
-  int bytes;
-  std::optional<quant::Scalar> scalar;
-};
-
-// Those that a model's tensors may have. The rest are refused if and when they are needed.
-constexpr auto kDtypes = std::to_array<Dtype>({{"F32", 4, quant::Scalar::f32},
-                                               {"F16", 2, quant::Scalar::f16},
-                                               {"BF16", 2, quant::Scalar::bf16},
-                                               {"U32", 4, std::nullopt}});
-
-std::string read_header(const File& file) {
-  std::uint64_t size = 0;
-  char brace = 0;
-  if (file.size() > sizeof size) {
-    file.read(0, std::as_writable_bytes(std::span(&size, 1)));
-    file.read(sizeof size, std::as_writable_bytes(std::span(&brace, 1)));
-  }
-  if (brace != '{' || size > kMaxHeaderBytes) refuse_foreign(file, "a safetensors file");
-  if (size > file.size() - sizeof size) {
-    fail("{}: the file is cut off in its header: expected at least {} bytes, found {}",
-         file.path().string(), sizeof size + size, file.size());
-  }
-  std::string header(size, '\0');
-  file.read(sizeof size, std::as_writable_bytes(std::span(header)));
-  return header;
+std::optional<quant::Codec> plain_codec(std::string_view type) {
+  if (type == "F32") return quant::plain(quant::Scalar::f32);
+  if (type == "F16") return quant::plain(quant::Scalar::f16);
+  if (type == "BF16") return quant::plain(quant::Scalar::bf16);
+  return std::nullopt;
 }
 
-Shape read_sizes(const StoredTensor& tensor, const Json& entry, const char* key) {
-  const auto list = entry.find(key);
-  const auto is_size = [](const Json& item) { return item.is_number_unsigned(); };
-  if (list == entry.end() || !list->is_array() || list->size() > kMaxRank ||
-      !std::all_of(list->begin(), list->end(), is_size)) {
-    tensor.reject(
-        fmt::format("has no valid {}; expected a list of at most {} sizes", key, kMaxRank));
+SafetensorsHeader read_header(const File& file) {
+  const auto read = [&](std::uint64_t size) {
+    std::string start(std::min(size, file.size()), '\0');
+    file.read(0, std::as_writable_bytes(std::span(start)));
+    return start;
+  };
+  // No header is so long that the upper half of its length is used.
+  if (const std::string start = read(9); start.size() < 9 || !start.ends_with("\0\0\0\0{"sv)) {
+    refuse_foreign(file, "a safetensors file");
   }
-  return list->get<Shape>();
-}
-
-// Fills in all but the file and the name.
-void read_entry(const Json& entry, std::uint64_t data_start, StoredTensor& tensor) {
-  const auto type = entry.find("dtype");
-  if (type == entry.end() || !type->is_string()) tensor.reject("has no dtype; expected a string");
-  tensor.type = type->get_ref<const std::string&>().substr(0, kMaxNameBytes);
-  tensor.shape = read_sizes(tensor, entry, "shape");
-
-  const Shape range = read_sizes(tensor, entry, "data_offsets");
-  if (range.size() != 2 || range[0] > range[1] ||
-      __builtin_add_overflow(data_start, range[0], &tensor.offset)) {
-    tensor.reject(fmt::format("has data_offsets {}; expected [begin, end]", to_string(range)));
-  }
-  tensor.bytes = range[1] - range[0];
-
-  const auto* dtype = std::ranges::find(kDtypes, tensor.type, &Dtype::name);
-  if (dtype == kDtypes.end()) return;
-  if (dtype->scalar) tensor.codec = quant::plain(*dtype->scalar);
-  if (const std::uint64_t bytes = tensor.size_as(1, dtype->bytes); bytes != tensor.bytes) {
-    tensor.reject(fmt::format("has {} bytes; expected {} for {} of shape {}", tensor.bytes, bytes,
-                              tensor.type, to_string(tensor.shape)));
-  }
+  return read_safetensors_header(file.path().string(), file.size(), kMaxHeaderBytes, read);
 }
 
 // Whose tensors the index lists in a file.
@@ -140,25 +98,16 @@ std::vector<fs::path> unlisted_shards(const fs::path& folder) {
 
 std::vector<StoredTensor> read_safetensors(const fs::path& path) {
   const auto file = std::make_shared<const File>(path);
-  const std::string text = read_header(*file);
-  const Json header = parse_json(text, path.string() + ": the safetensors header");
-  if (header.size() > kMaxTensors) {
-    fail("{}: expected at most {} tensors, found {}", path.string(), kMaxTensors, header.size());
-  }
-
   std::vector<StoredTensor> tensors;
-  tensors.reserve(header.size());
-  for (const auto& item : header.items()) {
-    if (item.key() == "__metadata__") continue;
-    StoredTensor& tensor = tensors.emplace_back();
-    tensor.file = file;
-    tensor.name = item.key().substr(0, kMaxNameBytes);
-    if (item.key().size() > kMaxNameBytes) {
-      tensor.reject(fmt::format("has too long a name; expected at most {} bytes", kMaxNameBytes));
-    }
-    read_entry(item.value(), sizeof(std::uint64_t) + text.size(), tensor);
+  for (SafetensorsEntry& entry : read_header(*file).entries) {
+    tensors.push_back({.file = file,
+                       .name = std::move(entry.name),
+                       .type = entry.type,
+                       .codec = plain_codec(entry.type),
+                       .shape = std::move(entry.shape),
+                       .offset = entry.offset,
+                       .bytes = entry.bytes});
   }
-  check_placement(tensors);
   return tensors;
 }
 

@@ -27,8 +27,12 @@ std::uint64_t StoredTensor::size_as(int span, int span_bytes) const {
   return size;
 }
 
-void StoredTensor::reject(std::string_view problem) const {
-  fail("{}: tensor {} {}", file->path().string(), name, problem);
+std::string StoredTensor::describe(std::string_view problem) const {
+  return fmt::format("{}: tensor {} {}", file->path().string(), name, problem);
+}
+
+void StoredTensor::reject(std::string_view problem, Fault fault) const {
+  throw Refusal(fault, describe(problem));
 }
 
 std::string name_files(std::span<const StoredTensor> tensors) {
@@ -48,7 +52,8 @@ void check_placement(std::span<const StoredTensor> tensors) {
     const std::uint64_t size = tensor->file->size();
     if (tensor->offset > size || tensor->bytes > size - tensor->offset) {
       tensor->reject(fmt::format("is cut off: expected {} bytes at offset {}, but the file has {}",
-                                 tensor->bytes, tensor->offset, size));
+                                 tensor->bytes, tensor->offset, size),
+                     Fault::file_cut_off);
     }
     if (tensor->bytes == 0) continue;
     if (previous != nullptr && tensor->offset < previous->offset + previous->bytes) {

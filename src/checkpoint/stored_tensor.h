@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/file.h"
+#include "checkpoint/finding.h"
 #include "quant/codec.h"
 
 namespace headrace::checkpoint {
@@ -35,8 +36,9 @@ struct StoredTensor {
   // The bytes of this shape when `span` elements take `span_bytes`. Throws if that is absurd.
   std::uint64_t size_as(int span, int span_bytes) const;
 
-  // Throws an Error that names the file and the tensor, followed by `problem`.
-  [[noreturn]] void reject(std::string_view problem) const;
+  // Names the file and the tensor, followed by `problem`.
+  std::string describe(std::string_view problem) const;
+  [[noreturn]] void reject(std::string_view problem, Fault fault = Fault::cannot_open) const;
 };
 
 // The file that holds the tensors, or the first and the last of several. There must be a tensor.

@@ -7,7 +7,6 @@ headrace_layer(hub
     download.cpp
     head_file.cpp
     head_search.cpp
-    header.cpp
     heads.cpp
     http.cpp
     hub.cpp

@@ -18,6 +18,7 @@ namespace headrace::hub {
 namespace {
 
 namespace fs = std::filesystem;
+using Notes = checkpoint::SafetensorsHeader::Notes;
 
 constexpr const char* kFormat = "1";
 constexpr const char* kFormatKey = "headrace.format";
@@ -39,28 +40,28 @@ struct Layout {
 };
 
 Layout lay_out(const HeadTensors& head, const HeadOrigin& origin) {
-  Header header{.entries = head.entries,
-                .notes = {{"format", "pt"},
-                          {kFormatKey, origin.format},
-                          {kRepositoryKey, origin.repository},
-                          {kCommitKey, origin.commit},
-                          {kEtagsKey, origin.etags}}};
   // With the widest elements first, every tensor is aligned.
-  std::ranges::sort(header.entries, {}, [](const Entry& entry) {
-    return std::tuple(-element_bytes(entry.type), std::string_view(entry.file), entry.range.begin,
-                      entry.range.end);
+  std::vector<Entry> entries = head.entries;
+  std::ranges::sort(entries, {}, [](const Entry& entry) {
+    return std::tuple(-checkpoint::element_bytes(entry.type), std::string_view(entry.file),
+                      entry.offset, entry.bytes);
   });
   Layout layout;
-  layout.header = write_header(header);
+  layout.header =
+      checkpoint::write_safetensors_header({.entries = {entries.begin(), entries.end()},
+                                            .notes = {{"format", "pt"},
+                                                      {kFormatKey, origin.format},
+                                                      {kRepositoryKey, origin.repository},
+                                                      {kCommitKey, origin.commit},
+                                                      {kEtagsKey, origin.etags}}});
   layout.size = layout.header.size();
-  for (const Entry& entry : header.entries) {
-    layout.size += entry.range.size();
-    if (!layout.runs.empty() && layout.runs.back().file == entry.file &&
-        layout.runs.back().range.end == entry.range.begin) {
-      layout.runs.back().range.end = entry.range.end;
-    } else {
-      layout.runs.push_back({entry.file, entry.range});
+  for (const Entry& entry : entries) {
+    layout.size += entry.bytes;
+    if (layout.runs.empty() || layout.runs.back().file != entry.file ||
+        layout.runs.back().range.end != entry.offset) {
+      layout.runs.push_back({entry.file, {entry.offset, entry.offset}});
     }
+    layout.runs.back().range.end += entry.bytes;
   }
   return layout;
 }
@@ -105,10 +106,11 @@ void complete(Snapshot& snapshot, const Layout& layout, const fs::path& partial,
 }
 
 // A head that was cut short is still ours to replace, so this reads no further than the notes.
-Header::Notes read_notes(const fs::path& path) try {
+Notes read_notes(const fs::path& path) try {
   const File file(path);
-  const auto read = [&](ByteRange range) { return read_bytes(file, range); };
-  return read_header(path.string(), UINT64_MAX, read).notes;
+  const auto read = [&](std::uint64_t size) { return read_bytes(file, {0, size}); };
+  return checkpoint::read_safetensors_header(path.string(), UINT64_MAX, kMaxHeaderBytes, read)
+      .notes;
 } catch (const Error& foreign) {
   log::debug("not a fetched head: {}", foreign.what());
   return {};
@@ -119,7 +121,7 @@ Header::Notes read_notes(const fs::path& path) try {
 bool HeadOrigin::is_known_format() const { return format == kFormat; }
 
 std::optional<HeadOrigin> read_origin(const fs::path& file) {
-  Header::Notes notes = read_notes(file);
+  Notes notes = read_notes(file);
   if (!notes.contains(kFormatKey)) return std::nullopt;
   return HeadOrigin{notes[kFormatKey], notes[kRepositoryKey], notes[kCommitKey], notes[kEtagsKey]};
 }

@@ -77,15 +77,14 @@ class Search {
       fail("{}: found no draft head in the first {} files", snapshot_.name().repository,
            kMaxHeaders);
     }
-    const auto read = [&](ByteRange range) { return snapshot_.read(file, range); };
-    Header header = read_header(snapshot_.label(file), snapshot_.describe(file).size, read);
+    // From the start, which a server that ignores ranges can serve too.
+    const auto read = [&](std::uint64_t size) { return snapshot_.read(file, {0, size}); };
+    checkpoint::SafetensorsHeader header = checkpoint::read_safetensors_header(
+        snapshot_.label(file), snapshot_.describe(file).size, kMaxHeaderBytes, read);
     if (entries.size() + header.entries.size() > checkpoint::kMaxTensors) {
       fail("{}: expected at most {} tensors", snapshot_.name().repository, checkpoint::kMaxTensors);
     }
-    for (Entry& entry : header.entries) {
-      entry.file = file;
-      entries.push_back(std::move(entry));
-    }
+    for (auto& entry : header.entries) entries.push_back({std::move(entry), file});
   }
 
   void check_entries(const std::vector<Entry>& entries) const {
@@ -99,7 +98,7 @@ class Search {
       if (!names.insert(entry.name).second) {
         fail("{}: tensor {} is in the repository twice", label, excerpt(entry.name));
       }
-      if (element_bytes(entry.type) == 0) {
+      if (checkpoint::element_bytes(entry.type) == 0) {
         fail("{}: tensor {} has the unknown type {}", label, excerpt(entry.name), entry.type);
       }
     }

@@ -1,14 +1,23 @@
 // Finds a repository's draft head from its index and its files' headers, without reading a weight.
 #pragma once
 
+#include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "checkpoint/architecture.h"
-#include "hub/header.h"
+#include "checkpoint/safetensors_header.h"
 #include "hub/snapshot.h"
 
 namespace headrace::hub {
+
+// Four times the header of a whole FP8 mixture with its 64,000 tensors.
+inline constexpr std::uint64_t kMaxHeaderBytes = std::uint64_t{32} << 20;
+
+struct Entry : checkpoint::SafetensorsEntry {
+  std::string file;
+};
 
 struct HeadTensors {
   std::vector<Entry> entries;  // Each named "mtp.KEY", whatever its file calls it.
