@@ -6,10 +6,12 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "base/file.h"
 #include "quant/codec.h"
+#include "quant/input_transform.h"
 
 namespace headrace::quant {
 
@@ -31,6 +33,9 @@ struct EncodedMatrix {
   int columns = 0;
   std::array<Plane, kMaxPlanes> planes;
   std::optional<TensorScale> tensor_scale{};  // Only for symmetric encodings, codebooks and FP8.
+  std::shared_ptr<const InputTransform> transform{};  // Not for plain weights or FP8.
+  std::string name{};                                 // Of the stored tensor, for messages.
+  bool by_column = false;  // It is stored transposed, so a few rows cost as much to read as many.
 
   int spans() const { return columns / codec.encoding.span; }
   std::size_t row_bytes(int plane) const;
