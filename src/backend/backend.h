@@ -31,6 +31,7 @@ struct Capacity {
   int tentative_rows = 0;   // Of one sequence, in a step.
   bool draft_head = false;  // It adds an attention layer, after the decoder's.
   KvTypes kv = {};
+  int weighed_tokens = 0;  // The most that the row of a step with importance sees.
 };
 
 // In bytes.

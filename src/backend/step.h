@@ -18,6 +18,9 @@ inline constexpr int kPageTokens = 256;
 
 constexpr int pages_for(int tokens) { return (tokens + kPageTokens - 1) / kPageTokens; }
 
+// Importance is a mean over this many tokens on either side.
+inline constexpr int kImportanceReach = 6;
+
 // A backend may round the two roles differently, so a token keeps its role for a request's life.
 enum class Role : std::uint8_t { prompt, reply };
 
@@ -62,6 +65,10 @@ struct Step {
   // A sequence's rows are adjacent, at consecutive cache indices, with its tentative rows last.
   std::span<const Row> rows;
   std::span<const SampleRequest> samples;  // One for each row that wants logits.
+  // If not empty, the step has one row, which comes after this many tokens or more. Each head of
+  // each attention layer takes its softmax over their keys alone, and then a centred mean, padded
+  // with zeros. An entry is raised to the highest of these.
+  std::span<float> importance = {};
 };
 
 // Valid until the next step begins.

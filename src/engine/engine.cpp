@@ -42,7 +42,8 @@ class Engine::Impl {
        const Options& options, std::unique_ptr<Thinner> thinner)
       : queue_(in_range("the queue's length", options.queue, 0, kMaxQueue)),
         thinner_(std::move(thinner)),
-        model_(LoadedModel::load(architecture, tensors, options)),
+        model_(LoadedModel::load(architecture, tensors,
+                                 thinner_ ? thinner_->beside(options) : options)),
         scheduler_(model_->decoder(), model_->limits(), model_->make_drafters()),
         thread_([this] { run(); }) {}
 

@@ -48,7 +48,8 @@ Limits limits_for(const checkpoint::Architecture& architecture, const Options& o
                        .sequences = sequences,
                        .tentative_rows = drafts.most,
                        .draft_head = drafts.head,
-                       .kv = options.kv},
+                       .kv = options.kv,
+                       .weighed_tokens = options.weighs ? options.context : 0},
           .hidden = architecture.hidden,
           .vocabulary = vocabulary,
           .token_count =
@@ -57,16 +58,27 @@ Limits limits_for(const checkpoint::Architecture& architecture, const Options& o
           .drafts = drafts};
 }
 
-int threads_for(const Options& options) {
+}  // namespace
+
+std::shared_ptr<ThreadPool> pool_for(const Options& options) {
+  if (options.pool) return options.pool;
   const int threads = in_range("the number of threads", options.threads, 0, kMaxThreads);
-  return threads > 0 ? threads : std::min(usable_cores(), kMaxThreads);
+  return std::make_shared<ThreadPool>(threads > 0 ? threads
+                                                  : std::min(usable_cores(), kMaxThreads));
 }
 
-}  // namespace
+std::unique_ptr<backend::Backend> make_backend(const checkpoint::Architecture& architecture,
+                                               const backend::Capacity& capacity,
+                                               const Options& options) {
+  return backend::cpu::make_backend(architecture, capacity,
+                                    backend::cpu::find_kernels(options.instruction_set),
+                                    pool_for(options));
+}
 
 std::unique_ptr<LoadedModel> LoadedModel::load(const checkpoint::Architecture& architecture,
                                                checkpoint::DecoderTensors tensors, Options options,
                                                std::uint64_t memory) {
+  memory -= std::min(memory, options.spoken_for);
   options.drafts = drafts_in_force(options, tensors.draft_head.has_value());
   std::unique_ptr<LoadedModel> model = plan(architecture, tensors, options, memory);
   const int window = model->description_.context;
@@ -122,10 +134,10 @@ LoadedModel::LoadedModel(const checkpoint::Architecture& architecture,
                          const checkpoint::DecoderTensors& tensors, const Options& options,
                          std::uint64_t memory)
     : limits_(limits_for(architecture, options)),
-      threads_(threads_for(options)),
+      pool_(pool_for(options)),
       backend_(backend::cpu::make_backend(architecture, limits_.capacity,
                                           backend::cpu::find_kernels(options.instruction_set),
-                                          threads_)),
+                                          pool_)),
       decoder_(architecture, tensors, *backend_) {
   if (limits_.drafts.head) backend_->add_shortlist(decoder_.weights().head, limits_.shortlist);
   backend::Footprint footprint = backend_->footprint();
@@ -138,7 +150,7 @@ LoadedModel::LoadedModel(const checkpoint::Architecture& architecture,
                   memory);
   limits_.kv_pages = fitted.kv_pages;
   description_ = {.backend = backend_->name(),
-                  .threads = threads_,
+                  .threads = pool_->size(),
                   .context = fitted.context,
                   .vocabulary = architecture.vocabulary,
                   .weight_bytes = footprint.weights,

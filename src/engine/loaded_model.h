@@ -12,6 +12,14 @@
 
 namespace headrace::engine {
 
+// The options' own pool, or else a new one with their number of threads.
+std::shared_ptr<ThreadPool> pool_for(const Options& options);
+
+// The backend that the options choose, with nothing declared to it yet.
+std::unique_ptr<backend::Backend> make_backend(const checkpoint::Architecture& architecture,
+                                               const backend::Capacity& capacity,
+                                               const Options& options);
+
 // A decoder on the backend that the options choose, with its memory planned and its weights loaded.
 class LoadedModel {
  public:
@@ -20,6 +28,7 @@ class LoadedModel {
                                            std::uint64_t memory = available_memory());
 
   const model::Decoder& decoder() const { return decoder_; }
+  const std::shared_ptr<ThreadPool>& pool() const { return pool_; }
   const Limits& limits() const { return limits_; }
   const Description& description() const { return description_; }
 
@@ -36,7 +45,7 @@ class LoadedModel {
               std::uint64_t memory);
 
   Limits limits_;
-  int threads_;
+  std::shared_ptr<ThreadPool> pool_;
   std::unique_ptr<backend::Backend> backend_;
   model::Decoder decoder_;
   Description description_;

@@ -2,10 +2,15 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 
 #include "backend/kv_type.h"
+
+namespace headrace {
+class ThreadPool;
+}
 
 namespace headrace::engine {
 
@@ -46,6 +51,10 @@ struct Options {
   DraftOptions drafts;
   backend::KvTypes kv;
   CacheOptions cache;
+  bool weighs = false;  // Its steps may ask for importance.
+  // For a model that one thread drives in turn with another.
+  std::shared_ptr<ThreadPool> pool;  // The other's workers, or two sets would spin at once.
+  std::uint64_t spoken_for = 0;      // Bytes that the other will touch, and that still seem free.
 };
 
 struct Description {

@@ -170,6 +170,10 @@ void Attention::attend_to_page(const Batch& batch, const Task& task, const Buffe
     float* scores = scratch.scores[query];
     const int visible =
         visible_tokens(batch.rows[task.first_row + query / group_], task.page_index);
+    if (buffers.scores != nullptr) {
+      std::copy_n(scores, visible,
+                  (*buffers.scores)[head_of(task, query)] + task.page_index * kPageTokens);
+    }
     const int seen = visible - task.unseen;
     const float top = context_.kernels.maximum(scores + task.unseen, seen);
     const float total =

@@ -18,6 +18,8 @@ class Attention {
     const Buffer& key;
     const Buffer& value;
     const Buffer& out;
+    // If given, there is one row, and this gets each head's unscaled scores by cache index.
+    const Buffer* scores = nullptr;
   };
 
   explicit Attention(const Context& context);

@@ -12,6 +12,7 @@
 #include "backend/cpu/bandwidth.h"
 #include "backend/cpu/delta_net.h"
 #include "backend/cpu/experts.h"
+#include "backend/cpu/importance.h"
 #include "backend/cpu/packing.h"
 #include "backend/cpu/products.h"
 #include "backend/cpu/sampler.h"
@@ -30,16 +31,18 @@ int widest_operand(const checkpoint::Architecture& architecture) {
 class CpuBackend final : public Backend {
  public:
   CpuBackend(checkpoint::Architecture architecture, const Capacity& capacity,
-             const Kernels& kernels, int threads)
+             const Kernels& kernels, std::shared_ptr<ThreadPool> pool)
       : architecture_(std::move(architecture)),
-        pool_(threads),
+        shared_pool_(std::move(pool)),
+        pool_(*shared_pool_),
         weights_(kernels),
         context_{architecture_, capacity, kernels, pool_, weights_, workspace_},
         products_(context_),
         attention_(context_),
+        importance_(context_),
         delta_net_(context_),
         experts_(context_, products_),
-        samplers_(threads, Sampler(kernels)),
+        samplers_(pool_.size(), Sampler(kernels)),
         normed_(workspace_, capacity.rows, architecture_.hidden),
         joined_(workspace_, capacity.draft_head ? capacity.rows : 0, 2 * architecture_.hidden),
         blocks_(workspace_, capacity.rows, widest_operand(architecture_)),
@@ -175,8 +178,12 @@ class CpuBackend final : public Backend {
 
   void attend(const AttentionParams& params, const Rotary& rotary, const AttentionInputs& in,
               BufferId out) override {
+    const bool weighs = !step_.importance.empty();
+    assert(!weighs || (rows() == 1 && step_.rows[0].cache_index < importance_.scores().width()));
     attention_.run(batch(), params, rotary,
-                   {buffer(in.query), buffer(in.key), buffer(in.value), buffer(out)});
+                   {buffer(in.query), buffer(in.key), buffer(in.value), buffer(out),
+                    weighs ? &importance_.scores() : nullptr});
+    if (weighs) importance_.raise(step_.importance);
   }
 
   void cache_keys(const AttentionParams& params, const Rotary& rotary,
@@ -282,12 +289,14 @@ class CpuBackend final : public Backend {
   }
 
   const checkpoint::Architecture architecture_;
-  ThreadPool pool_;
+  const std::shared_ptr<ThreadPool> shared_pool_;
+  ThreadPool& pool_;
   WeightStore weights_;
   Workspace workspace_;
   const Context context_;
   Products products_;
   Attention attention_;
+  Importance importance_;
   DeltaNet delta_net_;
   Experts experts_;
   std::vector<Sampler> samplers_;
@@ -313,8 +322,8 @@ class CpuBackend final : public Backend {
 
 std::unique_ptr<Backend> make_backend(const checkpoint::Architecture& architecture,
                                       const Capacity& capacity, const Kernels& kernels,
-                                      int threads) {
-  return std::make_unique<CpuBackend>(architecture, capacity, kernels, threads);
+                                      std::shared_ptr<ThreadPool> pool) {
+  return std::make_unique<CpuBackend>(architecture, capacity, kernels, std::move(pool));
 }
 
 }  // namespace headrace::backend::cpu

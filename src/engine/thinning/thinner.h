@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/token.h"
+#include "engine/options.h"
 #include "engine/request.h"
 
 namespace headrace::engine {
@@ -20,6 +21,9 @@ class Thinner {
   };
 
   virtual ~Thinner() = default;
+
+  // The model's options, changed so that it shares the machine with this.
+  virtual Options beside(Options options) const { return options; }
 
   virtual bool worthwhile(const Prompt& prompt) const = 0;
 
