@@ -1,6 +1,7 @@
 #include "quant/encoded_matrix.h"
 
 #include <cassert>
+#include <cmath>
 #include <cstring>
 
 #include "base/half.h"
@@ -53,7 +54,10 @@ std::size_t EncodedMatrix::row_bytes(int plane) const {
 
 std::uint64_t EncodedMatrix::stored_bytes() const {
   std::uint64_t bytes = 0;
-  for (int plane = 0; plane < kMaxPlanes; ++plane) bytes += rows * row_bytes(plane);
+  for (int plane = 0; plane < kMaxPlanes; ++plane) {
+    bytes +=
+        std::llround(static_cast<double>(rows * row_bytes(plane)) * planes[plane].stored_share);
+  }
   return bytes;
 }
 

@@ -26,6 +26,7 @@ struct EncodedMatrix {
   struct Plane {
     std::shared_ptr<const ByteSource> source;
     std::uint64_t offset = 0;  // Of row 0; the other rows follow with no gaps.
+    double stored_share = 1;   // Below 1 if the source repeats or widens what the file holds.
   };
 
   Codec codec;
