@@ -1,54 +1,30 @@
-// What the two AVX-512 instruction sets share. `Self` is the one that derives from it, which makes
-// each file's copy a type of its own.
 #pragma once
 
-#include <immintrin.h>
-
-#include <cstdint>
-
-#include "backend/cpu/kernels/lanes.h"
+#include "backend/cpu/isa/avx512_common.h"
 
 namespace headrace::backend::cpu {
+// NOLINTNEXTLINE(*-namespaces,cert-dcl59-cpp): see lanes.h.
+namespace {
 
-template <class Self>
-struct Avx512Common {
-  using F = float __attribute__((vector_size(64)));
-  using I = std::int32_t __attribute__((vector_size(64)));
-  using U = std::uint32_t __attribute__((vector_size(64)));
+struct Avx512 : Avx512Common<Avx512> {
+  static constexpr bool kNarrowSums = true;
 
-  static constexpr int kQuantisedTileRows = 8;
-  static constexpr int kPlainTileRows = 8;
-  static constexpr int kPlainTilePanels = 2;
-
-  HEADRACE_INLINE static __m512i raw(U value) { return __builtin_bit_cast(__m512i, value); }
-  HEADRACE_INLINE static U words(__m512i value) { return __builtin_bit_cast(U, value); }
-
-  HEADRACE_INLINE static F fma(F a, F b, F c) { return _mm512_fmadd_ps(a, b, c); }
-
-  HEADRACE_INLINE static U add_halves(U halves, std::int16_t factor) {
-    return words(_mm512_madd_epi16(raw(halves), _mm512_set1_epi16(factor)));
+  HEADRACE_INLINE static U add_products(U sums, U codes, U activations) {
+    return words(_mm512_add_epi16(raw(sums), _mm512_maddubs_epi16(raw(codes), raw(activations))));
   }
 
-  HEADRACE_INLINE static U load_i8(const std::byte* from) {
-    return words(_mm512_cvtepi8_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
+  // With signed codes, into 32 bits.
+  HEADRACE_INLINE static U add_signed_products(U sums, U codes, U activations) {
+    const __m512i flipped = _mm512_mask_sub_epi8(raw(activations), _mm512_movepi8_mask(raw(codes)),
+                                                 _mm512_setzero_si512(), raw(activations));
+    return sums + add_halves(words(_mm512_maddubs_epi16(_mm512_abs_epi8(raw(codes)), flipped)), 1);
   }
 
-  HEADRACE_INLINE static U load_u16(const std::byte* from) {
-    return words(_mm512_cvtepu16_epi32(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(from))));
-  }
-
-  HEADRACE_INLINE static F load_f16(const std::byte* from) {
-    return _mm512_cvtph_ps(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(from)));
-  }
-
-  HEADRACE_INLINE static void store_i8(U values, std::int8_t* to) {
-    _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm512_cvtepi32_epi8(raw(values)));
-  }
-
-  HEADRACE_INLINE static void store_f16(F values, std::uint16_t* to) {
-    _mm256_storeu_si256(reinterpret_cast<__m256i*>(to),
-                        _mm512_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+  HEADRACE_INLINE static U scale_halves(U halves, std::int16_t factor) {
+    return words(_mm512_mullo_epi16(raw(halves), _mm512_set1_epi16(factor)));
   }
 };
+
+}  // namespace
 
 }  // namespace headrace::backend::cpu

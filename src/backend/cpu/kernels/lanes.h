@@ -42,6 +42,8 @@ HEADRACE_INLINE void store_register(Register value, void* to, int index) {
   __builtin_memcpy(static_cast<char*>(to) + index * sizeof value, &value, sizeof value);
 }
 
+using SixteenBytes = std::uint8_t __attribute__((vector_size(16)));
+
 template <class Isa>
 struct Words {
   typename Isa::U r[kRegisters<Isa>];
@@ -78,6 +80,11 @@ struct Words {
   HEADRACE_INLINE Words operator&(std::uint32_t m) const { HEADRACE_LANEWISE(Words, r[i] & m); }
   HEADRACE_INLINE Words operator<<(int bits) const { HEADRACE_LANEWISE(Words, r[i] << bits); }
   HEADRACE_INLINE Words operator>>(int bits) const { HEADRACE_LANEWISE(Words, r[i] >> bits); }
+
+  // Replaces each byte, which is below 16, with the table's.
+  HEADRACE_INLINE Words look_up(SixteenBytes table) const {
+    HEADRACE_LANEWISE(Words, Isa::look_up(table, r[i]));
+  }
 };
 
 template <class Isa>

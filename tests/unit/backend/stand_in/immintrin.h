@@ -27,6 +27,7 @@ ON_HALVES(add_epi16)
 ON_HALVES(madd_epi16)
 ON_HALVES(maddubs_epi16)
 ON_HALVES(mullo_epi16)
+ON_HALVES(shuffle_epi8)
 
 using Bytes = signed char __attribute__((vector_size(64)));
 using Shorts = short __attribute__((vector_size(64)));
@@ -35,6 +36,10 @@ using FewBytes = signed char __attribute__((vector_size(16)));
 using FewShorts = unsigned short __attribute__((vector_size(32)));
 
 STAND_IN __m512i set1_epi16(short value) { return SPLIT(__m512i, Shorts{} + value); }
+
+STAND_IN __m512i broadcast_i32x4(__m128i a) {
+  return JOIN(__m512i, __m256i, _mm256_broadcastsi128_si256(a), _mm256_broadcastsi128_si256(a));
+}
 
 STAND_IN __m512i abs_epi8(__m512i a) {
   return JOIN(__m512i, __m256i, _mm256_abs_epi8(SPLIT(Ints, a).low),
@@ -103,6 +108,7 @@ STAND_IN __m256i cvtps_ph(__m512 a) {
 #undef _mm512_cvtps_ph
 #define _mm512_abs_epi8 stand_in::abs_epi8
 #define _mm512_add_epi16 stand_in::add_epi16
+#define _mm512_broadcast_i32x4 stand_in::broadcast_i32x4
 #define _mm512_cvtepi32_epi8 stand_in::cvtepi32_epi8
 #define _mm512_cvtepi8_epi32 stand_in::cvtepi8_epi32
 #define _mm512_cvtepu16_epi32 stand_in::cvtepu16_epi32
@@ -117,3 +123,4 @@ STAND_IN __m256i cvtps_ph(__m512 a) {
 #define _mm512_mullo_epi16 stand_in::mullo_epi16
 #define _mm512_set1_epi16 stand_in::set1_epi16
 #define _mm512_setzero_si512() (__m512i{})
+#define _mm512_shuffle_epi8 stand_in::shuffle_epi8
