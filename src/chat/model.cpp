@@ -12,6 +12,7 @@
 #include "base/log.h"
 #include "base/trim.h"
 #include "chat/reply_writer.h"
+#include "chat/spec_prefill.h"
 #include "chat/steering_rules.h"
 
 namespace headrace::chat {
@@ -96,7 +97,8 @@ Model::Model(const std::filesystem::path& path, std::string_view given,
                                                            given, options.head_demanded)
                                        : AttachedHead{}),
       engine_(checkpoint.architecture, checkpoint.tensors,
-              without_padding(options.engine, token_count_)) {
+              without_padding(options.engine, token_count_),
+              load_thinner(options.spec_prefill, tokenizer_, options.engine)) {
   log::info("loaded {} ({}) on {}, with a window of {} tokens", name_, checkpoint.formats,
             description().backend, description().context);
   log::info("the KV cache holds {} keys and {} values, in {} bytes a token",

@@ -68,6 +68,12 @@ struct RopeOptions {
   std::optional<int> original_context;
 };
 
+struct SpecPrefillOptions {
+  std::filesystem::path draft;  // Empty: it is off.
+  int threshold = 8192;         // It is used if more tokens than this could be dropped,
+  double keep = 0.2;            // and keeps this share of them.
+};
+
 struct ModelOptions {
   engine::Options engine;
   checkpoint::DraftHeadOptions draft_head;
@@ -78,6 +84,7 @@ struct ModelOptions {
   std::filesystem::path template_file;             // Replaces the checkpoint's template.
   std::shared_ptr<const Json> template_variables;  // Null, or from parse_template_variables.
   SteeringOptions steering;
+  SpecPrefillOptions spec_prefill;
 };
 
 // Reads --chat-template-kwargs. Throws an Error that names the flag.

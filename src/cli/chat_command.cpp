@@ -17,6 +17,7 @@
 #include "chat/model.h"
 #include "cli/commands.h"
 #include "cli/draft_flags.h"
+#include "cli/prefill_flags.h"
 #include "hub/hub.h"
 #include "text/utf8.h"
 
@@ -188,6 +189,7 @@ int converse(Chat& chat) {
 int run_chat(const ChatOptions& options) {
   chat::ModelOptions loading = options.loading;
   loading.draft_head = resolve_head(loading.draft_head, options.mtp);
+  loading.spec_prefill = resolve_draft_model(loading.spec_prefill);
   chat::Model model(hub::resolve_model(options.model), options.model, loading);
   Chat chat(model, options.system);
   catch_interrupts();

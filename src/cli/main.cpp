@@ -24,8 +24,10 @@
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/draft_flags.h"
+#include "cli/eval_command.h"
 #include "cli/flags.h"
 #include "cli/kv_flags.h"
+#include "cli/prefill_flags.h"
 #include "text/utf8.h"
 
 namespace headrace::cli {
@@ -146,6 +148,7 @@ void add_loading(Flags& flags, chat::ModelOptions& options, std::string& mtp) {
                   fmt::format("Requests that run at once (default: {})", options.engine.parallel));
   add_kv_types(flags, options.engine.kv);
   add_drafts(flags, options, mtp);
+  add_spec_prefill(flags, options.spec_prefill);
   add_thinking(flags, options);
   flags.group("Model");
   flags.text("--chat-template-file", "FILE", options.template_file,
@@ -369,10 +372,12 @@ int run(std::span<char*> given) {
   ChatOptions chat;
   PullOptions pull;
   BenchOptions bench;
+  EvalOptions eval;
   on_parsed(app, serve_flags(serve), serve, run_serve, status);
   on_parsed(app, chat_flags(chat), chat, run_chat, status);
   on_parsed(app, pull_flags(pull), pull, run_pull, status);
   on_parsed(app, bench_flags(bench), bench, run_bench, status);
+  on_parsed(app, eval_flags(eval), eval, run_eval, status);
 
   try {
     app.parse(respell(app, given));

@@ -12,6 +12,7 @@
 #include "chat/model.h"
 #include "cli/commands.h"
 #include "cli/draft_flags.h"
+#include "cli/prefill_flags.h"
 #include "hub/hub.h"
 #include "server/api.h"
 #include "server/http.h"
@@ -56,6 +57,7 @@ int run_serve(const ServeOptions& options) {
   }
 
   loading.draft_head = resolve_head(loading.draft_head, options.mtp);
+  loading.spec_prefill = resolve_draft_model(loading.spec_prefill);
   model.emplace(hub::resolve_model(options.model), options.model, loading);
   phase = Phase::serving;
   api.serve(*model);

@@ -1,6 +1,7 @@
 headrace_layer(engine
   SOURCES
     benchmark.cpp
+    divergence.cpp
     draft_benchmark.cpp
     drafting/copy_drafter.cpp
     drafting/head_drafter.cpp
@@ -8,10 +9,16 @@ headrace_layer(engine
     drafting/speculator.cpp
     drafting/step_costs.cpp
     engine.cpp
+    evaluation.cpp
     job.cpp
     loaded_model.cpp
     memory_plan.cpp
+    output_head.cpp
     prompt_pass.cpp
     reply_round.cpp
     scheduler.cpp
+    thinning/draft_thinner.cpp
+    thinning/pieces.cpp
+    thinning/selection.cpp
+    thinning/weigher.cpp
   USES base checkpoint backend model)
