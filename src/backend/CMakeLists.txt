@@ -5,6 +5,7 @@ headrace_layer(backend
     cpu/cpu_backend.cpp
     cpu/delta_net.cpp
     cpu/experts.cpp
+    cpu/fingerprint.cpp
     cpu/importance.cpp
     cpu/kernels.cpp
     cpu/kv_cache.cpp

@@ -1,4 +1,14 @@
+pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET GLOBAL libxxhash>=0.8)
+
 headrace_layer(base
-  SOURCES file.cpp json.cpp log.cpp memory.cpp portable_math.cpp progress.cpp system.cpp thread_pool.cpp
+  SOURCES file.cpp hash.cpp json.cpp log.cpp memory.cpp portable_math.cpp progress.cpp scratch_file.cpp system.cpp thread_pool.cpp
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
-  PRIVATE spdlog::spdlog)
+  PRIVATE spdlog::spdlog PkgConfig::XXHASH)
+
+# Some builds of xxHash can pick the widest instructions at run time. The digests are the same.
+include(CheckCXXSymbolExists)
+set(CMAKE_REQUIRED_LIBRARIES PkgConfig::XXHASH)
+check_cxx_symbol_exists(XXH3_128bits_withSeed_dispatch xxh_x86dispatch.h HEADRACE_XXHASH_DISPATCH)
+if(HEADRACE_XXHASH_DISPATCH)
+  set_source_files_properties(hash.cpp PROPERTIES COMPILE_DEFINITIONS HEADRACE_XXHASH_DISPATCH)
+endif()

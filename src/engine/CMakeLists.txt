@@ -1,6 +1,13 @@
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+
 headrace_layer(engine
   SOURCES
     benchmark.cpp
+    cache/disk_file.cpp
+    cache/disk_folder.cpp
+    cache/disk_ledger.cpp
+    cache/disk_store.cpp
+    cache/key.cpp
     divergence.cpp
     draft_benchmark.cpp
     drafting/copy_drafter.cpp
@@ -21,4 +28,5 @@ headrace_layer(engine
     thinning/pieces.cpp
     thinning/selection.cpp
     thinning/weigher.cpp
-  USES base checkpoint backend model)
+  USES base checkpoint backend model
+  PRIVATE OpenSSL::Crypto)

@@ -83,7 +83,9 @@ class CpuBackend final : public Backend {
     weights_.load(pool_, progress);
   }
 
-  std::string fingerprint() const override { return {}; }
+  std::string fingerprint() const override {
+    return fingerprint_of(architecture_, context_.capacity.kv, footprint(), weights_.digest());
+  }
 
   double measure_bandwidth() override { return read_bandwidth(weights_.memory(), pool_); }
 

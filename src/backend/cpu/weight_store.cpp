@@ -43,6 +43,7 @@ MatrixId WeightStore::add(const quant::EncodedMatrix& source) {
     fail("the CPU has no kernel for {} weights", source.codec.name);
   }
   bytes_ += allocation_bytes(matrix.panels);
+  digest_.declare(source);
   sources_.push_back(source);
   matrices_.push_back(matrix);
   return static_cast<MatrixId>(matrices_.size() - 1);
@@ -62,6 +63,7 @@ void WeightStore::copy_row(MatrixId from, int from_row, MatrixId to, int to_row)
 }
 
 VectorId WeightStore::add(std::span<const float> values) {
+  digest_.declare(values);
   vectors_.emplace_back(values.begin(), values.end());
   return static_cast<VectorId>(vectors_.size() - 1);
 }
@@ -105,6 +107,8 @@ void WeightStore::load(ThreadPool& pool, const Backend::Progress& progress) {
       const Piece& piece = pieces[index];
       const quant::EncodedMatrix source = sources_[piece.matrix].slice(piece.first_row, piece.rows);
       pack(source, readers[thread], piece.out);
+      const Panels packed = panels_for(source);
+      digest_.add_piece(piece.out - memory_.data(), {piece.out, packed.count * packed.panel_bytes});
       done += source.stored_bytes();
     }
     if (const std::uint64_t now = done; thread == 0 && now < total) progress(now);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "backend/cpu/fingerprint.h"
 #include "backend/cpu/kernels.h"
 #include "base/memory.h"
 #include "base/thread_pool.h"
@@ -36,6 +37,7 @@ class WeightStore {
   std::span<const std::byte> memory() const { return {memory_.data(), memory_.size()}; }
 
   void load(ThreadPool& pool, const Backend::Progress& progress);
+  const WeightDigest& digest() const { return digest_; }
 
   void copy_row(MatrixId from, int from_row, MatrixId to, int to_row);
 
@@ -52,6 +54,7 @@ class WeightStore {
   std::vector<std::vector<float>> vectors_;
   std::uint64_t bytes_ = 0;
   Pages memory_;
+  WeightDigest digest_;
 };
 
 }  // namespace headrace::backend::cpu
