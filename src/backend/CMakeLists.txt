@@ -9,6 +9,8 @@ headrace_layer(backend
     cpu/importance.cpp
     cpu/kernels.cpp
     cpu/kv_cache.cpp
+    cpu/kv_codec.cpp
+    cpu/kv_rotation.cpp
     cpu/packing.cpp
     cpu/products.cpp
     cpu/recurrent_state.cpp
@@ -19,8 +21,9 @@ headrace_layer(backend
 
 # Only these files are built for more than the baseline CPU.
 function(add_instruction_set name)
-  target_sources(headrace_backend PRIVATE cpu/isa/${name}.cpp)
-  set_source_files_properties(cpu/isa/${name}.cpp PROPERTIES COMPILE_OPTIONS "${ARGN}")
+  set(files cpu/isa/${name}.cpp cpu/kv_isa/${name}.cpp)
+  target_sources(headrace_backend PRIVATE ${files})
+  set_source_files_properties(${files} PROPERTIES COMPILE_OPTIONS "${ARGN}")
 endfunction()
 
 add_instruction_set(reference)

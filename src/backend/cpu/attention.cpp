@@ -52,20 +52,33 @@ Attention::Attention(const Context& context)
     : context_(context),
       shape_(context.architecture.attention),
       cache_(context),
-      multiply_(context.kernels.find_multiply(KvCache::kEncoding)),
+      keys_(cache_.key_codec()),
+      values_(cache_.value_codec()),
       group_(shape_.query_heads / shape_.kv_heads),
       task_rows_(std::max(1, kTaskQueries / group_)),
       most_partials_(task_rows_ * group_ * kWaveTasksPerThread * context.pool.size()),
-      partials_(context.workspace, most_partials_, shape_.head_size),
+      partials_(context.workspace, most_partials_, values_.sum_width()),
       partial_softmax_(most_partials_),
       merged_softmax_(context.capacity.rows * shape_.query_heads) {
+  const int heads = context.capacity.rows * shape_.query_heads;
+  if (keys_.prepared_width() > 0) {
+    prepared_queries_ = Buffer(context.workspace, heads, keys_.prepared_width());
+  }
+  if (values_.sum_width() > shape_.head_size) {
+    wide_sums_ = Buffer(context.workspace, heads, values_.sum_width());
+  }
   wave_.reserve(most_partials_);
   merges_.reserve(most_partials_ + 1);
   const int queries = task_rows_ * group_;
   for (int thread = 0; thread < context.pool.size(); ++thread) {
-    scratch_.push_back({Buffer(context.workspace, queries, kPageTokens),
-                        Buffer(context.workspace, 2, shape_.head_size),
-                        std::vector<const void*>(queries), std::vector<float*>(queries)});
+    scratch_.push_back({.scores = Buffer(context.workspace, queries, kPageTokens),
+                        .narrowed = Buffer(context.workspace, queries, narrowed_width(kPageTokens)),
+                        .turns = Buffer(context.workspace, 2, shape_.head_size),
+                        .inputs = std::vector<const void*>(queries),
+                        .outputs = std::vector<float*>(queries),
+                        .narrowed_rows = {}});
+    Scratch& scratch = scratch_.back();
+    for (int i = 0; i < queries; ++i) scratch.narrowed_rows.push_back(scratch.narrowed[i]);
   }
 }
 
@@ -75,10 +88,13 @@ void Attention::run(const Batch& batch, const AttentionParams& params, const Rot
     const Buffer& turns = scratch_[thread].turns;
     find_turns(rotary, batch.rows[index], turns);
     for (int head = 0; head < shape_.query_heads; ++head) {
-      norm_and_rotate(query_at(buffers, index, head), params.query_norm, rotary, turns);
+      float* query = query_at(buffers, index, head);
+      norm_and_rotate(query, params.query_norm, rotary, turns);
+      keys_.prepare(query, prepared_queries_[index_of(index, head)]);
     }
-    cache_row(batch, index, params, rotary, turns, buffers.key[index], buffers.value[index]);
+    prepare_keys(params, rotary, turns, buffers.key[index]);
   });
+  store(batch, params.kv_layer, buffers.key, buffers.value);
 
   int partials = 0;
   for (const Segment& segment : batch.segments) {
@@ -111,8 +127,9 @@ void Attention::cache_keys(const Batch& batch, const AttentionParams& params, co
   context_.for_rows(static_cast<int>(batch.rows.size()), [&](int index, int thread) {
     const Buffer& turns = scratch_[thread].turns;
     find_turns(rotary, batch.rows[index], turns);
-    cache_row(batch, index, params, rotary, turns, key[index], value[index]);
+    prepare_keys(params, rotary, turns, key[index]);
   });
+  store(batch, params.kv_layer, key, value);
 }
 
 void Attention::norm_and_rotate(float* head, std::optional<VectorId> norm, const Rotary& rotary,
@@ -121,19 +138,31 @@ void Attention::norm_and_rotate(float* head, std::optional<VectorId> norm, const
   rotate(rotary, turns, head);
 }
 
-void Attention::cache_row(const Batch& batch, int index, const AttentionParams& params,
-                          const Rotary& rotary, const Buffer& turns, float* keys,
-                          const float* values) const {
-  const Row& row = batch.rows[index];
-  const auto segment = std::ranges::find_if(
-      batch.segments, [&](const Segment& s) { return index < s.first + s.count; });
-  const int page = segment->sequence.pages[page_index_of(row)];
+void Attention::prepare_keys(const AttentionParams& params, const Rotary& rotary,
+                             const Buffer& turns, float* keys) const {
   for (int head = 0; head < shape_.kv_heads; ++head) {
-    const int offset = head * shape_.head_size;
-    norm_and_rotate(keys + offset, params.key_norm, rotary, turns);
-    cache_.store({page, params.kv_layer, head}, row.cache_index % kPageTokens, keys + offset,
-                 values + offset);
+    norm_and_rotate(keys + head * shape_.head_size, params.key_norm, rotary, turns);
   }
+}
+
+// The slots of a block may share bytes, so the first row in each block stores them all.
+void Attention::store(const Batch& batch, int layer, const Buffer& key, const Buffer& value) const {
+  context_.for_rows(static_cast<int>(batch.rows.size()), [&](int first, int /*thread*/) {
+    const auto segment = std::ranges::find_if(
+        batch.segments, [&](const Segment& s) { return first < s.first + s.count; });
+    const int slot = batch.rows[first].cache_index % kPageTokens;
+    if (first > segment->first && slot % kBlock != 0) return;
+    const int rows = std::min(kBlock - slot % kBlock, segment->first + segment->count - first);
+    const int page = segment->sequence.pages[page_index_of(batch.rows[first])];
+    for (int head = 0; head < shape_.kv_heads; ++head) {
+      const KvCache::Place place{page, layer, head};
+      const int offset = head * shape_.head_size;
+      for (int i = 0; i < rows; ++i) {
+        keys_.store(key[first + i] + offset, slot + i, cache_.keys(place));
+        values_.store(value[first + i] + offset, slot + i, cache_.values(place));
+      }
+    }
+  });
 }
 
 void Attention::run_wave(const Batch& batch, const Buffers& buffers) {
@@ -159,12 +188,23 @@ void Attention::attend_to_page(const Batch& batch, const Task& task, const Buffe
   const int queries = task.rows * group_;
   const int tokens = visible_tokens(batch.rows[task.first_row + task.rows - 1], task.page_index);
   for (int query = 0; query < queries; ++query) {
-    scratch.inputs[query] =
-        query_at(buffers, task.first_row + query / group_, head_of(task, query));
+    const int row = task.first_row + query / group_;
+    const int head = head_of(task, query);
+    scratch.inputs[query] = prepared_queries_.width() > 0 ? prepared_queries_[index_of(row, head)]
+                                                          : query_at(buffers, row, head);
     scratch.outputs[query] = scratch.scores[query];
   }
-  multiply_(
-      {cache_.keys(task.place, tokens), queries, scratch.inputs.data(), scratch.outputs.data()});
+  const auto product = [&](const std::byte* data, const std::byte* next) {
+    return KvProduct{.data = data,
+                     .first = task.unseen,
+                     .end = tokens,
+                     .rows = queries,
+                     .inputs = scratch.inputs.data(),
+                     .outputs = scratch.outputs.data(),
+                     .scratch = scratch.narrowed_rows.data(),
+                     .next = next};
+  };
+  keys_.multiply(product(cache_.keys(task.place), cache_.values(task.place)));
 
   for (int query = 0; query < queries; ++query) {
     float* scores = scratch.scores[query];
@@ -174,44 +214,52 @@ void Attention::attend_to_page(const Batch& batch, const Task& task, const Buffe
       std::copy_n(scores, visible,
                   (*buffers.scores)[head_of(task, query)] + task.page_index * kPageTokens);
     }
-    const int seen = visible - task.unseen;
-    const float top = context_.kernels.maximum(scores + task.unseen, seen);
-    const float total =
-        context_.kernels.exponentiate(scores + task.unseen, top, score_scale(shape_), seen);
-    // Weights of zero leave the sum exactly as it was, since stored values saturate.
-    std::fill_n(scores, task.unseen, 0.0F);
-    std::fill(scores + visible, scores + tokens, 0.0F);
-    partial_softmax_[task.first_partial + query] = {top, total};
+    partial_softmax_[task.first_partial + query] = soften(scores, task, visible, tokens);
     scratch.inputs[query] = scores;
     scratch.outputs[query] = partials_[task.first_partial + query];
   }
-  multiply_(
-      {cache_.values(task.place, tokens), queries, scratch.inputs.data(), scratch.outputs.data()});
+  values_.multiply(product(cache_.values(task.place), nullptr));
+}
+
+// Turns one query's scores into weights. It sees `visible` of the task's `tokens`.
+Attention::Softmax Attention::soften(float* scores, const Task& task, int visible,
+                                     int tokens) const {
+  const int seen = visible - task.unseen;
+  const float top = context_.kernels.maximum(scores + task.unseen, seen);
+  const float total =
+      context_.kernels.exponentiate(scores + task.unseen, top, score_scale(shape_), seen);
+  // Weights of zero leave the sum exactly as it was, since stored values saturate.
+  std::fill_n(scores, task.unseen, 0.0F);
+  std::fill(scores + visible, scores + round_up(tokens, kBlock), 0.0F);
+  return {top, total};
 }
 
 void Attention::merge(const Batch& batch, const Task& task, const Buffers& buffers) {
   const Kernels& kernels = context_.kernels;
   const int size = shape_.head_size;
+  const int width = values_.sum_width();
   const bool last_page = task.page_index == page_index_of(batch.rows[task.first_row]);
   for (int query = 0; query < task.rows * group_; ++query) {
     const int row = task.first_row + query / group_;
     const int head = head_of(task, query);
     float* out = buffers.out[row] + head * size;
+    float* sum = width > size ? wide_sums_[index_of(row, head)] : out;
     const float* partial = partials_[task.first_partial + query];
     const Softmax& page = partial_softmax_[task.first_partial + query];
-    Softmax& merged = merged_softmax_[row * shape_.query_heads + head];
+    Softmax& merged = merged_softmax_[index_of(row, head)];
     if (task.first_page) {
       merged = page;
-      std::copy_n(partial, size, out);
+      std::copy_n(partial, width, sum);
     } else {
       std::array<float, kLanes> shares{merged.top, page.top};
       merged.top = std::max(merged.top, page.top);
       kernels.exponentiate(shares.data(), merged.top, score_scale(shape_), kLanes);
       merged.total = merged.total * shares[0] + page.total * shares[1];
-      kernels.blend(out, shares[0], partial, shares[1], size);
+      kernels.blend(sum, shares[0], partial, shares[1], width);
     }
     if (!last_page) continue;
-    kernels.scale(out, 1 / merged.total, nullptr, size, out);
+    values_.finish(sum);
+    kernels.scale(sum, 1 / merged.total, nullptr, size, out);
     if (shape_.gated) kernels.sigmoid_gate(out, query_at(buffers, row, head) + size, size, out);
   }
 }

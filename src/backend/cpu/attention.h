@@ -49,13 +49,14 @@ class Attention {
     float total;  // Of the weights, relative to the top.
   };
 
-  // Each of these two takes the row's turns.
   void norm_and_rotate(float* head, std::optional<VectorId> norm, const Rotary& rotary,
                        const Buffer& turns) const;
-  void cache_row(const Batch& batch, int index, const AttentionParams& params, const Rotary& rotary,
-                 const Buffer& turns, float* keys, const float* values) const;
+  void prepare_keys(const AttentionParams& params, const Rotary& rotary, const Buffer& turns,
+                    float* keys) const;
+  void store(const Batch& batch, int layer, const Buffer& key, const Buffer& value) const;
   void run_wave(const Batch& batch, const Buffers& buffers);
   void attend_to_page(const Batch& batch, const Task& task, const Buffers& buffers, int thread);
+  Softmax soften(float* scores, const Task& task, int visible, int tokens) const;
   void merge(const Batch& batch, const Task& task, const Buffers& buffers);
 
   int head_of(const Task& task, int query) const {
@@ -64,18 +65,22 @@ class Attention {
   float* query_at(const Buffers& buffers, int row, int head) const {
     return buffers.query[row] + head * shape_.head_size * (shape_.gated ? 2 : 1);
   }
+  int index_of(int row, int head) const { return row * shape_.query_heads + head; }
 
   struct Scratch {
     Buffer scores;
-    Buffer turns;  // Cosines, then sines.
+    Buffer narrowed;  // The codec's.
+    Buffer turns;     // Cosines, then sines.
     std::vector<const void*> inputs;
     std::vector<float*> outputs;
+    std::vector<void*> narrowed_rows;
   };
 
   const Context& context_;
   const checkpoint::AttentionShape& shape_;
   KvCache cache_;
-  Multiply multiply_;
+  const KvCodec& keys_;
+  const KvCodec& values_;
   int group_;      // Query heads for each KV head.
   int task_rows_;  // The most in a task.
   int most_partials_;
@@ -83,7 +88,10 @@ class Attention {
   std::vector<int> merges_;  // Where each run of tasks for the same queries starts in the wave.
   Buffer partials_;
   std::vector<Softmax> partial_softmax_;
-  std::vector<Softmax> merged_softmax_;  // For each row and head.
+  // These three have an entry for each row and head, or are empty if the codec does not need them.
+  std::vector<Softmax> merged_softmax_;
+  Buffer prepared_queries_;
+  Buffer wide_sums_;  // Those that would not fit in the output.
   std::vector<Scratch> scratch_;
 };
 

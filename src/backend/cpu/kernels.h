@@ -36,9 +36,12 @@ struct Recurrence {
   float* out = nullptr;            // [tokens, value_size]
 };
 
+struct KvKernels;
+
 // Unless it says otherwise, a kernel takes any length, and its output may be one of its inputs.
 struct Kernels {
   const char* name;
+  const KvKernels* kv;
 
   // Null if there is no kernel for the encoding.
   Multiply (*find_multiply)(const quant::Encoding& encoding);
@@ -76,5 +79,11 @@ extern const Kernels kReferenceKernels;
 extern const Kernels kAvx2Kernels;
 extern const Kernels kAvx512Kernels;
 extern const Kernels kAvx512VnniKernels;
+
+// And these under kv_isa/.
+extern const KvKernels kReferenceKvKernels;
+extern const KvKernels kAvx2KvKernels;
+extern const KvKernels kAvx512KvKernels;
+extern const KvKernels kAvx512VnniKvKernels;
 
 }  // namespace headrace::backend::cpu

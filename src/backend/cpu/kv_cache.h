@@ -1,12 +1,13 @@
-// Keys and values in pages. This class alone knows how they are encoded: attention asks for them as
-// panels and multiplies them like any weights.
+// Keys and values in pages. A page holds, for each layer and head, the keys and then the values.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 
 #include "backend/cpu/context.h"
+#include "backend/cpu/kv_codec.h"
 #include "base/memory.h"
 
 namespace headrace::backend::cpu {
@@ -20,30 +21,27 @@ class KvCache {
     int head;
   };
 
-  static constexpr quant::Encoding kEncoding{.scalar = quant::Scalar::f16};
-
   explicit KvCache(const Context& context);
 
-  std::uint64_t page_bytes() const { return 2 * half_bytes_ * layers_ * heads_; }
+  std::uint64_t page_bytes() const { return place_bytes_ * layers_ * heads_; }
   void allocate(int pages);
   std::span<std::byte> page(int index) const {
     return {memory_.data() + index * page_bytes(), page_bytes()};
   }
 
-  void store(const Place& place, int slot, const float* key, const float* value) const;
+  const KvCodec& key_codec() const { return *key_codec_; }
+  const KvCodec& value_codec() const { return *value_codec_; }
 
-  // [tokens, head size], and [head size, tokens].
-  Panels keys(const Place& place, int tokens) const;
-  Panels values(const Place& place, int tokens) const;
+  std::byte* keys(const Place& place) const;
+  std::byte* values(const Place& place) const { return keys(place) + key_bytes_; }
 
  private:
-  std::byte* start(const Place& place) const;
-
-  const Kernels& kernels_;
   int layers_;
   int heads_;
-  int head_size_;
-  std::size_t half_bytes_;  // Of a Place's keys, or of its values.
+  std::unique_ptr<KvCodec> key_codec_;
+  std::unique_ptr<KvCodec> value_codec_;
+  std::size_t key_bytes_;
+  std::size_t place_bytes_;
   Pages memory_;
 };
 

@@ -1,10 +1,13 @@
 add_library(emulated_kernels INTERFACE)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(isa ${PROJECT_SOURCE_DIR}/src/backend/cpu/isa)
-  add_library(emulated_avx512 STATIC ${isa}/avx512.cpp ${isa}/avx512_vnni.cpp)
+  set(kv_isa ${PROJECT_SOURCE_DIR}/src/backend/cpu/kv_isa)
+  add_library(emulated_avx512 STATIC
+    ${isa}/avx512.cpp ${isa}/avx512_vnni.cpp ${kv_isa}/avx512.cpp ${kv_isa}/avx512_vnni.cpp)
   target_include_directories(emulated_avx512 SYSTEM PRIVATE stand_in)
   target_compile_definitions(emulated_avx512 PRIVATE
-    kAvx512Kernels=kEmulatedAvx512Kernels kAvx512VnniKernels=kEmulatedAvx512VnniKernels)
+    kAvx512Kernels=kEmulatedAvx512Kernels kAvx512VnniKernels=kEmulatedAvx512VnniKernels
+    kAvx512KvKernels=kEmulatedAvx512KvKernels kAvx512VnniKvKernels=kEmulatedAvx512VnniKvKernels)
   target_compile_options(emulated_avx512 PRIVATE -O1 -mavx2 -mfma -mf16c -Wno-psabi)
   target_link_libraries(emulated_avx512 PRIVATE headrace_backend)
   set_target_properties(emulated_avx512 PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

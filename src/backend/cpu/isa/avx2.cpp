@@ -4,6 +4,6 @@
 
 namespace headrace::backend::cpu {
 
-constexpr Kernels kAvx2Kernels = make_kernels<Avx2>("avx2");
+constexpr Kernels kAvx2Kernels = make_kernels<Avx2>("avx2", &kAvx2KvKernels);
 
 }  // namespace headrace::backend::cpu

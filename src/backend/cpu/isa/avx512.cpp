@@ -4,6 +4,6 @@
 
 namespace headrace::backend::cpu {
 
-constexpr Kernels kAvx512Kernels = make_kernels<Avx512>("avx512");
+constexpr Kernels kAvx512Kernels = make_kernels<Avx512>("avx512", &kAvx512KvKernels);
 
 }  // namespace headrace::backend::cpu

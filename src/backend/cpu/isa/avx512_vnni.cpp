@@ -4,6 +4,7 @@
 
 namespace headrace::backend::cpu {
 
-constexpr Kernels kAvx512VnniKernels = make_kernels<Avx512Vnni>("avx512-vnni");
+constexpr Kernels kAvx512VnniKernels =
+    make_kernels<Avx512Vnni>("avx512-vnni", &kAvx512VnniKvKernels);
 
 }  // namespace headrace::backend::cpu

@@ -4,6 +4,6 @@
 
 namespace headrace::backend::cpu {
 
-constexpr Kernels kReferenceKernels = make_kernels<Reference>("reference");
+constexpr Kernels kReferenceKernels = make_kernels<Reference>("reference", &kReferenceKvKernels);
 
 }  // namespace headrace::backend::cpu

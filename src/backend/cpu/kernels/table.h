@@ -42,9 +42,10 @@ Multiply find_multiply(const quant::Encoding& encoding) {
 }
 
 template <class Isa>
-constexpr Kernels make_kernels(const char* name) {
+constexpr Kernels make_kernels(const char* name, const KvKernels* kv) {
   using Vectors = Elementwise<Isa>;
   return {.name = name,
+          .kv = kv,
           .find_multiply = find_multiply<Isa>,
           .quantise = Vectors::quantise,
           .recur = DeltaRule<Isa>::recur,

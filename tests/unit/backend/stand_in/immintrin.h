@@ -74,6 +74,10 @@ STAND_IN __m512i dpbusd_epi32(__m512i sums, __m512i a, __m512i b) {
               dpbusd_half(SPLIT(Ints, sums).high, SPLIT(Ints, a).high, SPLIT(Ints, b).high));
 }
 
+STAND_IN __m512i dpwssd_epi32(__m512i sums, __m512i a, __m512i b) {
+  return SPLIT(__m512i, SPLIT(Longs, sums) + SPLIT(Longs, madd_epi16(a, b)));
+}
+
 STAND_IN __m512 fmadd_ps(__m512 a, __m512 b, __m512 c) {
   return JOIN(__m512, __m256,
               _mm256_fmadd_ps(SPLIT(Floats, a).low, SPLIT(Floats, b).low, SPLIT(Floats, c).low),
@@ -115,6 +119,7 @@ STAND_IN __m256i cvtps_ph(__m512 a) {
 #define _mm512_cvtph_ps stand_in::cvtph_ps
 #define _mm512_cvtps_ph(a, rounding) stand_in::cvtps_ph<rounding>(a)
 #define _mm512_dpbusd_epi32 stand_in::dpbusd_epi32
+#define _mm512_dpwssd_epi32 stand_in::dpwssd_epi32
 #define _mm512_fmadd_ps stand_in::fmadd_ps
 #define _mm512_madd_epi16 stand_in::madd_epi16
 #define _mm512_maddubs_epi16 stand_in::maddubs_epi16
