@@ -7,6 +7,7 @@ import json
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 import urllib.request
 from collections.abc import Iterator
@@ -34,17 +35,23 @@ class Server:
         return reply
 
     def complete(self, **fields: object) -> Any:
-        with self.open("/v1/completions", {"ignore_eos": True, **fields}) as reply:
+        """Reads the whole prompt, unless `fields` say cache_prompt=True."""
+        body = {"ignore_eos": True, "cache_prompt": False, **fields}
+        with self.open("/v1/completions", body) as reply:
             return json.load(reply)
 
 
 @contextlib.contextmanager
 def serve(headrace: Path, model: Path, *flags: str) -> Iterator[Server]:
-    """The server is ready when this yields."""
+    """The server is ready when this yields. Its disk cache is temporary, unless `flags` give one."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
     command: list[str | Path] = [headrace.absolute(), "serve", model, "--port", str(port)]
-    with subprocess.Popen([*command, "--log-level", "warn", *flags]) as process:
+    command += ["--log-level", "warn"]
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        subprocess.Popen([*command, "--cache-dir", cache, *flags]) as process,
+    ):
         server = Server(f"http://127.0.0.1:{port}", process.pid)
         try:
             while True:

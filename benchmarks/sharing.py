@@ -30,7 +30,7 @@ def prompt_rate(server: Server, prompt: list[int]) -> float:
 def together(server: Server, prompt: list[int]) -> tuple[float, float, float]:
     """The reply's rate, its longest pause, and the prompt's rate."""
     body = {"prompt": [1, 2, 3], "seed": 1, "draft": False, "ignore_eos": True, "max_tokens": 10**6}
-    body |= {"stream": True, "return_token_ids": True}
+    body |= {"stream": True, "return_token_ids": True, "cache_prompt": False}
     with server.open("/v1/completions", body) as stream, ThreadPoolExecutor() as pool:
         chunks = (json.loads(line[6:]) for line in stream if line.startswith(b"data: {"))
         tokens = (token for chunk in chunks for token in chunk["choices"][0].get("token_ids") or [])

@@ -1,6 +1,6 @@
 headrace_layer(chat
   SOURCES conversation.cpp history.cpp infill.cpp presets.cpp template_input.cpp
-          draft_head.cpp model.cpp options.cpp prompt.cpp reply.cpp reply_parser.cpp
+          draft_head.cpp model.cpp options.cpp outline.cpp prompt.cpp reply.cpp reply_parser.cpp
           reply_writer.cpp stop_matcher.cpp
           call_scanner.cpp call_values.cpp literal.cpp loop_watch.cpp reply_scanner.cpp
           steering.cpp steering_rules.cpp draft_translator.cpp spec_prefill.cpp

@@ -15,6 +15,9 @@ namespace headrace::chat {
 // A developer's message is a system message.
 enum class Role : std::uint8_t { system, user, assistant, tool };
 
+// An item is an entry of the client's list of messages, counted from 0. It shapes no prompt.
+inline constexpr int kNoItem = -1;
+
 struct Tool {
   std::string name;
   std::optional<std::string> description = {};
@@ -35,6 +38,7 @@ struct ToolCall {
   std::string id;
   std::string name;
   std::string arguments;  // Meant to be a JSON object, but a model may have broken it.
+  int item = kNoItem;     // Unless it is its message's.
 };
 
 struct Message {
@@ -46,6 +50,7 @@ struct Message {
   std::string name = {};
   bool is_error = false;                          // The tool failed.
   std::vector<std::string> tool_references = {};  // Tools whose schemas follow the content.
+  int item = kNoItem;
 };
 
 // Claude Code starts a system message with a line that changes from request to request.

@@ -16,9 +16,6 @@
 namespace headrace::chat {
 namespace {
 
-constexpr std::string_view kResultOpen = "<tool_response>";
-constexpr std::string_view kResultClose = "</tool_response>";
-
 void append_paragraph(std::string& text, std::string_view paragraph) {
   if (!text.empty() && !paragraph.empty()) text += "\n\n";
   text += paragraph;
@@ -37,18 +34,20 @@ void add_system(std::vector<Turn>& turns, const Message& message, TemplateHabits
   const bool says_nothing = trim(content).empty();
   if (says_nothing && content != message.content) return;
   if (turns.empty()) {
-    turns.push_back({{.role = Role::system, .content = std::move(content), .name = message.name}});
+    turns.push_back({{.role = Role::system,
+                      .content = std::move(content),
+                      .name = message.name,
+                      .item = message.item}});
   } else if (turns.size() == 1 && turns[0].message.role == Role::system) {
+    if (!says_nothing) turns[0].joined.push_back({turns[0].message.content.size(), message.item});
     append_paragraph(turns[0].message.content, content);
-  } else if (says_nothing) {
-    return;
-  } else if (habits.keeps_late_system) {
-    turns.push_back({{Role::system, std::move(content)}});
-  } else if (is_query(turns.back(), habits)) {
-    turns.push_back({{Role::user, std::move(content)}});
-  } else {
-    content = fmt::format("{}{}{}", kResultOpen, trim(content), kResultClose);
-    turns.push_back({.message = {Role::user, std::move(content)}, .disguised = true});
+  } else if (!says_nothing) {
+    const Role role = habits.keeps_late_system ? Role::system : Role::user;
+    const bool disguised = role == Role::user && !is_query(turns.back(), habits);
+    if (disguised) content = fmt::format("{}{}{}", kResultOpen, trim(content), kResultClose);
+    turns.push_back({.message = {.role = role, .content = std::move(content), .item = message.item},
+                     .late_system = true,
+                     .disguised = disguised});
   }
 }
 

@@ -1,6 +1,7 @@
 // Reshapes the messages that clients send into a history that strict templates accept.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -17,10 +18,18 @@ struct TemplateHabits {
 };
 
 struct Turn {
+  // A further system message in the first.
+  struct Joined {
+    std::size_t offset;  // In the content.
+    int item;
+  };
+
   Message message;
-  // A late system message as a user's turn. It is wrapped as a tool's result, which is the one way
-  // to keep Qwen's templates from counting it as a query and forgetting the reasoning before it.
+  bool late_system = false;  // Most templates take one only as a user's turn.
+  // That turn is wrapped as a tool's result, which is the one way to keep Qwen's templates from
+  // counting it as a query and forgetting the reasoning before it.
   bool disguised = false;
+  std::vector<Joined> joined = {};
 };
 
 // What of the last message the reply continues.

@@ -13,6 +13,8 @@ inline constexpr std::string_view kThinkClose = "</think>";
 inline constexpr std::string_view kAfterThought = "\n\n";
 inline constexpr std::string_view kCallOpen = "<tool_call>";
 inline constexpr std::string_view kCallClose = "</tool_call>";
+inline constexpr std::string_view kResultOpen = "<tool_response>";
+inline constexpr std::string_view kResultClose = "</tool_response>";
 inline constexpr std::string_view kFunctionOpen = "<function=";
 inline constexpr std::string_view kSpaces = " \t\r\n";
 

@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "base/memory.h"
 #include "base/trim.h"
 #include "chat/reply_writer.h"
 #include "chat/spec_prefill.h"
@@ -56,9 +57,22 @@ std::vector<Token> with_turn_end(std::vector<Token> tokens, const text::Tokenize
   return tokens;
 }
 
-engine::Options without_padding(engine::Options options, int token_count) {
+engine::Options engine_options(engine::Options options, int token_count, const std::string& name) {
   options.token_count = token_count;
+  options.cache.model_name = name;
   return options;
+}
+
+std::string describe_cache(const engine::Description& description, const ModelOptions& options) {
+  if (description.cache_ram == 0 && description.cache_disk == 0) return "the prefix cache is off";
+  const std::string disk =
+      description.cache_disk == 0
+          ? "nothing on disk"
+          : fmt::format("{} on disk in {}", format_bytes(description.cache_disk),
+                        options.engine.cache.folder.string());
+  return fmt::format("the prefix cache keeps up to {} in RAM and {}{}",
+                     format_bytes(description.cache_ram), disk,
+                     options.cache_prompt ? "" : ", for requests that say cache_prompt: true");
 }
 
 // The engine would find out only once the reply had begun, too late to blame the request.
@@ -93,17 +107,20 @@ Model::Model(const std::filesystem::path& path, std::string_view given,
       steering_tokens_(tokenizer_, token_count_),
       grammars_(tokenizer_, with_turn_end(end_tokens_, tokenizer_)),
       capacity_(options.engine.parallel + options.engine.queue),
+      cache_prompt_(options.cache_prompt),
+      thins_(!options.spec_prefill.draft.empty()),
       head_(options.engine.drafts.head ? attach_draft_head(path, checkpoint, options.draft_head,
                                                            given, options.head_demanded)
                                        : AttachedHead{}),
       engine_(checkpoint.architecture, checkpoint.tensors,
-              without_padding(options.engine, token_count_),
+              engine_options(options.engine, token_count_, name_),
               load_thinner(options.spec_prefill, tokenizer_, options.engine)) {
   log::info("loaded {} ({}) on {}, with a window of {} tokens", name_, checkpoint.formats,
             description().backend, description().context);
   log::info("the KV cache holds {} keys and {} values, in {} bytes a token",
             backend::name_of(options.engine.kv.keys), backend::name_of(options.engine.kv.values),
             description().kv_bytes_per_token);
+  log::info("{}", describe_cache(description(), options));
   log::info("{}", describe_drafts(description().drafts, head_));
   if (!head_.description.empty() && !description().drafts.head) {
     head_.notice = {std::string(kDraftHeadUnusable),
@@ -129,6 +146,7 @@ Reply Model::generate(Prompt prompt, const ReplyOptions& options, Wake wake) {
   request.score_prompt = options.echo && options.top_logprobs.has_value();
   request.draft = options.draft;
   request.background = options.background;
+  plan_reading(options, prompt, request);
   check_a_token_is_left(request, token_count_);
   if (options.draft && head_.notice) prompt.notices.push_back(*head_.notice);
   if (log::enabled(log::Level::trace)) {
@@ -146,6 +164,23 @@ Reply Model::generate(Prompt prompt, const ReplyOptions& options, Wake wake) {
       std::make_shared<ReplyWriter>(tokenizer_, prompt, options, std::move(plan), mailbox);
   request.prompt = std::move(prompt.tokens);
   return {std::move(mailbox), engine_.submit(std::move(request), std::move(writer))};
+}
+
+// What of the prompt may come from the cache, and what may be left out.
+void Model::plan_reading(const ReplyOptions& options, Prompt& prompt,
+                         engine::Request& request) const {
+  if (!prompt.is_chat) prompt.outline = outline_tokens(tokenizer_, prompt.tokens);
+  request.cache = {.reuse = options.cache_prompt.value_or(cache_prompt_),
+                   .salt = options.cache_salt,
+                   .landmarks = std::move(prompt.outline.landmarks),
+                   .reply_landmarks = reply_landmarks(tokenizer_)};
+  request.thin = thins_ && options.spec_prefill.value_or(true);
+  request.essential = std::move(prompt.outline.essential);
+  if (!thins_ && options.spec_prefill.value_or(false)) {
+    prompt.notices.push_back({"specprefill_unavailable",
+                              "The whole prompt was read: SpecPrefill needs a server that was "
+                              "started with --specprefill DRAFT_MODEL."});
+  }
 }
 
 // Those with which the model itself ends a reply.

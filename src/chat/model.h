@@ -42,6 +42,7 @@ class Model {
   Model(const std::filesystem::path& path, std::string_view given,
         checkpoint::Checkpoint checkpoint, const ModelOptions& options);
 
+  void plan_reading(const ReplyOptions& options, Prompt& prompt, engine::Request& request) const;
   std::vector<Token> end_tokens(const ReplyOptions& options, const Prompt& prompt) const;
   std::vector<Token> stop_tokens(const ReplyOptions& options, std::vector<Token> tokens) const;
 
@@ -55,6 +56,8 @@ class Model {
   SteeringTokens steering_tokens_;
   text::grammar::Compiler grammars_;
   int capacity_;
+  bool cache_prompt_;
+  bool thins_;             // There is a draft model for SpecPrefill.
   AttachedHead head_;      // Before the engine, which loads the tensors that this adds.
   engine::Engine engine_;  // Last, because its thread uses the rest until it is destroyed.
 };

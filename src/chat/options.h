@@ -84,6 +84,7 @@ struct ModelOptions {
   std::filesystem::path template_file;             // Replaces the checkpoint's template.
   std::shared_ptr<const Json> template_variables;  // Null, or from parse_template_variables.
   SteeringOptions steering;
+  bool cache_prompt = true;  // For a request that does not say.
   SpecPrefillOptions spec_prefill;
 };
 

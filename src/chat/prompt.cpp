@@ -111,8 +111,10 @@ Prompt PromptBuilder::build(const Conversation& conversation, std::size_t most_t
   const std::vector<text::ProtectedRange> ranges =
       protected_ranges(rendering.rendered, rendering.history);
   const bool opens_turn = conversation.add_generation_prompt || conversation.continue_final_message;
-  Prompt prompt{.tokens = tokenizer_.encode(rendering.rendered.text, {.protected_ranges = ranges,
-                                                                      .most_tokens = most_tokens}),
+  std::vector<std::uint32_t> starts;
+  const text::EncodeOptions encoding{
+      .protected_ranges = ranges, .most_tokens = most_tokens, .starts = &starts};
+  Prompt prompt{.tokens = tokenizer_.encode(rendering.rendered.text, encoding),
                 .start = rendering.start,
                 .is_chat = true,
                 .awaits_answer = opens_turn && rendering.prefill.empty(),
@@ -120,6 +122,8 @@ Prompt PromptBuilder::build(const Conversation& conversation, std::size_t most_t
                 .thought_begun = rendering.history.prefill == Prefill::thought,
                 .tool_choice = conversation.tool_choice};
   if (prompt.tokens.empty()) fail("the chat template rendered nothing for this conversation");
+  prompt.outline = outline_chat(tokenizer_, {rendering.history, !conversation.tools.empty(),
+                                             rendering.rendered, prompt.tokens, starts});
   // Base models do not list it.
   if (const auto end = tokenizer_.find("<|im_end|>")) prompt.stop_tokens.push_back(*end);
   if (!spec_.source) {

@@ -10,6 +10,7 @@
 #include "base/token.h"
 #include "chat/conversation.h"
 #include "chat/history.h"
+#include "chat/outline.h"
 #include "chat/reply_start.h"
 #include "text/jinja/template.h"
 #include "text/tokenizer.h"
@@ -43,6 +44,7 @@ struct Prompt {
   std::vector<Tool> tools = {};  // What the reply may call, deferred tools included.
   ToolChoice tool_choice = {};   // If it demands a call, `tools` has one that fits.
   CallFormat call_format = CallFormat::xml;
+  Outline outline = {};
 };
 
 struct TemplateSpec {

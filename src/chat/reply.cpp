@@ -4,6 +4,12 @@
 
 namespace headrace::chat {
 
+void Mailbox::put(Start start) {
+  const std::lock_guard lock(mutex_);
+  events_.start = start;
+  if (wake_.call) wake_.call();
+}
+
 void Mailbox::put(Progress progress) {
   const std::lock_guard lock(mutex_);
   events_.progress = progress;
@@ -26,6 +32,11 @@ void Mailbox::put(Ending ending) {
 Events Mailbox::take() {
   const std::lock_guard lock(mutex_);
   return std::exchange(events_, {});
+}
+
+std::optional<Start> Mailbox::take_start() {
+  const std::lock_guard lock(mutex_);
+  return std::exchange(events_.start, {});
 }
 
 void Mailbox::close() {

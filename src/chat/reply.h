@@ -51,16 +51,23 @@ struct Ending {
 // How a reader learns that there is something to take.
 struct Wake {
   std::function<void()> call;  // On the engine's thread, so it must not block.
-  bool on_deltas = true;       // If false, only the ending wakes the reader.
+  bool on_deltas = true;       // If false, only the start and the ending wake the reader.
 };
 
-// How much of the prompt has been read.
+// What the prefix cache had of the prompt.
+struct Start {
+  engine::Reuse reuse;
+  Section unmatched;  // Where token `reuse.matched` lies.
+};
+
+// How much of the prompt is cached or has been read.
 struct Progress {
   int tokens = 0;
   double ms = 0;  // Since the request was admitted.
 };
 
 struct Events {
+  std::optional<Start> start;        // Before all else but an echo, once.
   std::optional<Progress> progress;  // The latest. It comes before the first token.
   std::vector<Delta> deltas;
   std::optional<Ending> ending;  // After the last delta, once.
@@ -71,10 +78,12 @@ class Mailbox {
  public:
   explicit Mailbox(Wake wake) : wake_(std::move(wake)) {}
 
+  void put(Start start);
   void put(Progress progress);
   void put(Delta delta);
   void put(Ending ending);
   Events take();
+  std::optional<Start> take_start();
 
   // The reader is not woken again once this returns.
   void close();
@@ -96,6 +105,8 @@ class Reply {
 
   // The events since the last call, without waiting.
   Events take() { return mailbox_->take(); }
+  // Leaves the other events.
+  std::optional<Start> take_start() { return mailbox_->take_start(); }
 
   // The ending still arrives.
   void cancel() const { ticket_.cancel(); }

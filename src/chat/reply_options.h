@@ -37,6 +37,9 @@ struct ReplyOptions {
   std::optional<int> top_logprobs;
   bool draft = true;
   bool background = false;
+  std::optional<bool> cache_prompt;
+  std::string cache_salt;
+  std::optional<bool> spec_prefill;  // Unset: if the server has a draft model for it.
 };
 
 }  // namespace headrace::chat

@@ -25,6 +25,7 @@ ReplyWriter::ReplyWriter(const text::Tokenizer& tokenizer, const Prompt& prompt,
       min_tokens_(options.min_tokens),
       skip_special_tokens_(options.skip_special_tokens),
       awaits_answer_(prompt.awaits_answer),
+      sections_(prompt.outline.sections),
       mailbox_(std::move(mailbox)),
       parser_(plan_.syntax),
       stops_(options.stop_strings) {
@@ -41,6 +42,11 @@ ReplyWriter::ReplyWriter(const text::Tokenizer& tokenizer, const Prompt& prompt,
   }
   code_points_ = count_code_points(whole.text.content);
   mailbox_->put(std::move(whole));
+}
+
+void ReplyWriter::on_start(const engine::Reuse& reuse) {
+  const auto after = std::ranges::upper_bound(sections_, reuse.matched, {}, &Section::first);
+  mailbox_->put(Start{reuse, after == sections_.begin() ? Section{} : *(after - 1)});
 }
 
 void ReplyWriter::on_progress(int tokens, double milliseconds) {
@@ -122,6 +128,14 @@ Finish ReplyWriter::finish_of(const engine::Outcome& outcome) const {
 }
 
 void ReplyWriter::add_notices() {
+  if (const engine::Outcome& outcome = ending_.outcome; outcome.dropped_tokens > 0) {
+    ending_.notices.push_back(
+        {"specprefill", fmt::format("SpecPrefill left out {} of the prompt's {} tokens, so the "
+                                    "reply may differ; \"specprefill\": false reads them all.",
+                                    outcome.dropped_tokens, outcome.prompt_tokens)});
+    log::info("SpecPrefill left out {} of a prompt's {} tokens", outcome.dropped_tokens,
+              outcome.prompt_tokens);
+  }
   if (plan_.steering) {
     for (Notice& notice : plan_.steering->notices()) ending_.notices.push_back(std::move(notice));
   }

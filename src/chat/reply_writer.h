@@ -33,6 +33,7 @@ class ReplyWriter final : public engine::Listener {
   ReplyWriter(const text::Tokenizer& tokenizer, const Prompt& prompt, const ReplyOptions& options,
               ReplyPlan plan, std::shared_ptr<Mailbox> mailbox);
 
+  void on_start(const engine::Reuse& reuse) override;
   void on_progress(int tokens, double milliseconds) override;
   void on_prompt_token(const engine::Sample& sample) override;
   bool on_token(const engine::Sample& sample) override;
@@ -51,6 +52,7 @@ class ReplyWriter final : public engine::Listener {
   int min_tokens_;
   bool skip_special_tokens_;
   bool awaits_answer_;
+  std::vector<Section> sections_;
   std::shared_ptr<Mailbox> mailbox_;
 
   text::Utf8Decoder decoder_;

@@ -22,6 +22,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "cli/cache_flags.h"
 #include "cli/commands.h"
 #include "cli/draft_flags.h"
 #include "cli/eval_command.h"
@@ -41,7 +42,8 @@ constexpr std::string_view kNameACommand =
     "name a command: serve, chat, pull or bench; see headrace --help";
 
 // llama.cpp's short names of several letters, which CLI11 would read as runs of one-letter flags.
-constexpr std::array<std::pair<std::string_view, std::string_view>, 11> kShortNames{{
+constexpr std::array<std::pair<std::string_view, std::string_view>, 12> kShortNames{{
+    {"-cram", "--cache-ram"},
     {"-ctk", "--cache-type-k"},
     {"-ctv", "--cache-type-v"},
     {"-hf", "--model"},
@@ -245,6 +247,7 @@ Flags serve_flags(ServeOptions& options) {
                 fmt::format("Requests that may wait; the next gets a 503 (default: {})",
                             options.loading.engine.queue));
   add_access(flags, options.access);
+  add_cache(flags, options.loading, DiskTier::by_default);
   add_loading(flags, options.loading, options.mtp);
   return flags;
 }
@@ -255,6 +258,7 @@ Flags chat_flags(ChatOptions& options) {
   flags.text("-p,--prompt", "TEXT", options.prompt, "Answer this and exit");
   flags.text("--system,--system-prompt", "TEXT", options.system, "The system message");
   options.loading.engine.parallel = 1;
+  add_cache(flags, options.loading, DiskTier::if_asked);
   add_loading(flags, options.loading, options.mtp);
   return flags;
 }

@@ -1,8 +1,5 @@
 #include "hub/settings.h"
 
-#include <pwd.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
@@ -11,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/folders.h"
 #include "hub/ascii.h"
 
 namespace headrace::hub {
@@ -35,22 +33,9 @@ bool switched_on(const char* name) {
   return value == "1" || value == "ON" || value == "YES" || value == "TRUE";
 }
 
-fs::path user_home() {
-  if (const std::string home = variable({"HOME"}); !home.empty()) return home;
-  const passwd* user = getpwuid(getuid());
-  if (user == nullptr) fail("cannot place the hub's cache: set HF_HOME or HOME");
-  return user->pw_dir;
-}
-
-// A service's environment file leaves the tilde for the program to expand.
-fs::path expand(const std::string& path) {
-  return path.starts_with("~/") ? user_home() / path.substr(2) : fs::path(path);
-}
-
 fs::path hub_home() {
-  if (const std::string home = variable({"HF_HOME"}); !home.empty()) return expand(home);
-  const std::string caches = variable({"XDG_CACHE_HOME"});
-  return (caches.empty() ? user_home() / ".cache" : expand(caches)) / "huggingface";
+  if (const std::string home = variable({"HF_HOME"}); !home.empty()) return expand_home(home);
+  return user_cache_folder() / "huggingface";
 }
 
 bool is_file(const fs::path& path) {
@@ -63,7 +48,7 @@ std::string find_token() {
   std::string text = variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
   if (text.empty()) {
     const std::string named = variable({"HF_TOKEN_PATH"});
-    const fs::path file = named.empty() ? hub_home() / "token" : expand(named);
+    const fs::path file = named.empty() ? hub_home() / "token" : expand_home(named);
     if (is_file(file)) text = read_text_file(file);
   }
   const std::string_view token = trim(text);
@@ -102,7 +87,7 @@ std::chrono::seconds stall_timeout() {
 
 fs::path cache_folder() {
   const std::string named = variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"});
-  return fs::absolute(named.empty() ? hub_home() / "hub" : expand(named));
+  return fs::absolute(named.empty() ? hub_home() / "hub" : expand_home(named));
 }
 
 bool offline() { return switched_on("HF_HUB_OFFLINE"); }

@@ -1,7 +1,7 @@
 find_package(Boost 1.74 REQUIRED CONFIG)
 
 headrace_layer(server
-  SOURCES access.cpp api.cpp custom_input.cpp errors.cpp field.cpp generation.cpp http.cpp
+  SOURCES access.cpp api.cpp cache_miss.cpp custom_input.cpp errors.cpp field.cpp generation.cpp http.cpp
           infill.cpp messages_reply.cpp messages_request.cpp openai_reply.cpp openai_request.cpp
           output.cpp request.cpp responses_reply.cpp responses_request.cpp
   USES base text chat

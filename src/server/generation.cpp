@@ -11,6 +11,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::seconds kKeepAliveInterval{5};
+constexpr std::chrono::milliseconds kPatienceForStart{100};
 
 }  // namespace
 
@@ -43,6 +44,7 @@ Generation::Generation(Exchange& exchange, RequestReader read, const Field& body
 
 void Generation::start(Request& request, chat::Model& model) {
   const chat::Wake wake{.call = exchange_.waker(), .on_deltas = output_->shape().stream};
+  prompt_field_ = request.prompt_field;
   for (chat::Prompt& prompt : request.prompts) {
     prompt.notices.insert(prompt.notices.end(), request.notices.begin(), request.notices.end());
     output_->expect(prompt);
@@ -64,14 +66,32 @@ void Generation::send() {
   exchange_.note(output_->summary());
 }
 
+// A request that has to queue gets its first event without the count.
+void Generation::await_start() {
+  const Clock::time_point due = Clock::now() + kPatienceForStart;
+  while (Clock::now() < due) {
+    exchange_.wait(std::chrono::ceil<std::chrono::milliseconds>(due - Clock::now()));
+    if (const std::optional<chat::Start> start = replies_.front().take_start()) {
+      output_->start(0, *start, prompt_field_);
+      return;
+    }
+  }
+}
+
 void Generation::collect() {
-  for (std::size_t i = 0; i < replies_.size(); ++i) output_->add(i, replies_[i].take());
+  for (std::size_t i = 0; i < replies_.size(); ++i) {
+    chat::Events events = replies_[i].take();
+    if (events.start) output_->start(i, *events.start, prompt_field_);
+    output_->add(i, std::move(events));
+  }
 }
 
 void Generation::stream() {
   try {
     if (overflow_) throw HttpError(*overflow_);
+    if (output_->begins_with_usage()) await_start();
     output_->begin();
+    collect();  // That wait may have taken the only wake.
     exchange_.stream(output_->take_events());
     Clock::time_point due = Clock::now() + kKeepAliveInterval;
     while (!output_->finished()) {

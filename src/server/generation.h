@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "server/http.h"
@@ -22,11 +23,13 @@ class Generation {
 
  private:
   void start(Request& request, chat::Model& model);
+  void await_start();
   void collect();
   void stream();
 
   Exchange& exchange_;
   std::unique_ptr<Output> output_;
+  std::string prompt_field_;
   std::vector<chat::Reply> replies_;
   std::optional<HttpError> overflow_;  // For a dialect that reports it in the stream.
 };

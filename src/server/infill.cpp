@@ -50,7 +50,7 @@ class InfillOutput final : public Output {
     reply["stopping_word"] = ending.stop_string;
     reply["tokens_evaluated"] = totals().prompt_tokens;
     reply["tokens_predicted"] = totals().reply_tokens;
-    reply["tokens_cached"] = 0;
+    reply["tokens_cached"] = totals().cached_tokens;
     reply["truncated"] = false;
     add_prompt_ids(reply, 0);
     add_report(reply);

@@ -52,6 +52,8 @@ class MessagesOutput final : public BlockOutput {
     return serialise_with(std::move(reply), "content", "[" + content + "]");
   }
 
+  bool begins_with_usage() const override { return true; }
+
  private:
   // Claude Code gives up on a stream that has only pings, but not on one with empty deltas.
   void idle(const Json& extra) override {
@@ -144,9 +146,9 @@ class MessagesOutput final : public BlockOutput {
   }
 
   Json usage() const {
-    return {{"input_tokens", totals().prompt_tokens},
+    return {{"input_tokens", totals().read_tokens()},
             {"cache_creation_input_tokens", 0},
-            {"cache_read_input_tokens", 0},
+            {"cache_read_input_tokens", totals().cached_tokens},
             {"output_tokens", totals().reply_tokens},
             {"output_tokens_details", {{"thinking_tokens", totals().reasoning_tokens}}}};
   }

@@ -27,10 +27,11 @@ void read_text_block(const Field& block, chat::Message& message) {
   }
 }
 
-chat::Message read_result(const Field& block) {
+chat::Message read_result(const Field& block, int item) {
   chat::Message result{.role = chat::Role::tool,
                        .tool_call_id = block["tool_use_id"].string().value_or(""),
-                       .is_error = block["is_error"].boolean().value_or(false)};
+                       .is_error = block["is_error"].boolean().value_or(false),
+                       .item = item};
   const Field content = block["content"];
   if (content.is_string()) {
     read_content(content, result);
@@ -47,8 +48,8 @@ chat::Message read_result(const Field& block) {
 }
 
 // A user's results become messages of their own, ahead of whatever else the user says.
-void read_message(const Field& field, Messages& messages) {
-  chat::Message message{.role = read_role(field["role"])};
+void read_message(const Field& field, int item, Messages& messages) {
+  chat::Message message{.role = read_role(field["role"]), .item = item};
   if (message.role == chat::Role::tool) field["role"].expected("user, assistant or system");
   const bool assistant = message.role == chat::Role::assistant;
   const Field content = field["content"];
@@ -66,7 +67,7 @@ void read_message(const Field& field, Messages& messages) {
                                     .arguments = read_arguments(block["input"])});
     } else if (type.is("tool_result")) {
       if (assistant) type.refuse("is a block that an assistant's message cannot hold");
-      messages.push_back(read_result(block));
+      messages.push_back(read_result(block, item));
     } else if (!is_hosted_block(*type.string())) {
       read_text_block(block, message);
     }
@@ -108,7 +109,8 @@ chat::Conversation read_messages_conversation(const Field& body) {
   if (!system.content.empty()) conversation.messages.push_back(std::move(system));
   const std::vector<Field> messages = body["messages"].required().list(kMaxMessages);
   if (messages.empty()) body["messages"].refuse("is empty");
-  for (const Field& message : messages) read_message(message, conversation.messages);
+  int item = 0;
+  for (const Field& message : messages) read_message(message, item++, conversation.messages);
 
   for (const Field& tool : body["tools"].list(kMaxTools)) {
     if (is_hosted(tool)) continue;

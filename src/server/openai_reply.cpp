@@ -191,7 +191,7 @@ Json OpenAiOutput::usage() const {
   return {{"prompt_tokens", counts.prompt_tokens},
           {"completion_tokens", counts.reply_tokens},
           {"total_tokens", counts.prompt_tokens + counts.reply_tokens},
-          {"prompt_tokens_details", {{"cached_tokens", 0}}},
+          {"prompt_tokens_details", {{"cached_tokens", counts.cached_tokens}}},
           {"completion_tokens_details", {{"reasoning_tokens", counts.reasoning_tokens}}}};
 }
 

@@ -109,6 +109,7 @@ chat::Conversation read_chat_conversation(const Field& body) {
   chat::Conversation conversation;
   for (const Field& message : body["messages"].required().list(kMaxMessages)) {
     conversation.messages.push_back(read_message(message));
+    conversation.messages.back().item = static_cast<int>(conversation.messages.size()) - 1;
   }
   if (conversation.messages.empty()) body["messages"].refuse("is empty");
   for (const Field& tool : body["tools"].list(kMaxTools)) {

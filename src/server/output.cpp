@@ -7,6 +7,8 @@
 #include <random>
 #include <utility>
 
+#include "base/log.h"
+
 namespace headrace::server {
 namespace {
 
@@ -47,6 +49,20 @@ void Output::expect(const chat::Prompt& prompt) {
   queued_ = Clock::now();
 }
 
+void Output::start(std::size_t index, const chat::Start& start, std::string_view field) {
+  set_cached(choices_[index], start.reuse.cached);
+  totals_.disk_tokens += start.reuse.from_disk;
+  std::optional<CacheMiss> miss = find_miss(start, field);
+  if (!miss) return;
+  log::info("{}", miss->log_line());
+  if (!totals_.miss || miss->read_again > totals_.miss->read_again) totals_.miss = std::move(miss);
+}
+
+// A request may gain more after its start, from one that runs beside it.
+void Output::set_cached(Choice& choice, int tokens) {
+  totals_.cached_tokens += tokens - std::exchange(choice.cached_tokens, tokens);
+}
+
 void Output::add(std::size_t index, chat::Events events) {
   if (events.progress && shape_.progress && shape_.stream) {
     choices_[index].progress = *events.progress;
@@ -60,6 +76,7 @@ void Output::add(std::size_t index, chat::Events events) {
   if (events.ending->finish == chat::Finish::cancelled) {
     throw HttpError(503, "the reply was cancelled");
   }
+  set_cached(choices_[index], events.ending->outcome.cached_tokens);
   totals_.add(*events.ending);
   choices_[index].ending = std::move(events.ending);
   --unfinished_;
@@ -84,12 +101,14 @@ void Output::report_progress() {
   std::int64_t tokens = 0;
   double ms = 0;
   for (const Choice& choice : choices_) {
-    tokens += choice.progress.tokens;
+    tokens += std::max(choice.cached_tokens, choice.progress.tokens);
     ms += choice.progress.ms;
   }
-  idle(
-      {{"prompt_progress",
-        {{"total", totals_.prompt_tokens}, {"cache", 0}, {"processed", tokens}, {"time_ms", ms}}}});
+  idle({{"prompt_progress",
+         {{"total", totals_.prompt_tokens},
+          {"cache", totals_.cached_tokens},
+          {"processed", tokens},
+          {"time_ms", ms}}}});
 }
 
 void Output::keep_alive() { idle(Json::object()); }
@@ -97,11 +116,12 @@ void Output::keep_alive() { idle(Json::object()); }
 std::string Output::take_events() { return std::exchange(events_, {}); }
 
 std::string Output::summary() const {
-  std::string line =
-      fmt::format("{} prompt tokens at {:.0f}/s, {} reply tokens at {:.1f}/s, {}",
-                  totals_.prompt_tokens, per_second(totals_.prompt_tokens, totals_.prompt_ms),
-                  totals_.reply_tokens, per_second(totals_.decoded_tokens, totals_.reply_ms),
-                  finish_reason(choices_.front().ending->finish));
+  std::string line = fmt::format("{} cached tokens", totals_.cached_tokens);
+  if (totals_.disk_tokens > 0) line += fmt::format(" ({} from disk)", totals_.disk_tokens);
+  line += fmt::format(", {} prompt tokens at {:.0f}/s, {} reply tokens at {:.1f}/s, {}",
+                      totals_.read_tokens(), per_second(totals_.read_tokens(), totals_.prompt_ms),
+                      totals_.reply_tokens, per_second(totals_.decoded_tokens, totals_.reply_ms),
+                      finish_reason(choices_.front().ending->finish));
   if (totals_.all_drafts.verified > 0) {
     line += fmt::format(", {} of {} drafts accepted (by position:", totals_.all_drafts.accepted,
                         totals_.all_drafts.verified);
@@ -150,10 +170,10 @@ void Output::send(std::string_view data, std::string_view event) {
 }
 
 Json Output::timings(const Totals& totals) {
-  return {{"cache_n", 0},
-          {"prompt_n", totals.prompt_tokens},
+  return {{"cache_n", totals.cached_tokens},
+          {"prompt_n", totals.read_tokens()},
           {"prompt_ms", totals.prompt_ms},
-          {"prompt_per_second", per_second(totals.prompt_tokens, totals.prompt_ms)},
+          {"prompt_per_second", per_second(totals.read_tokens(), totals.prompt_ms)},
           {"predicted_n", totals.reply_tokens},
           {"predicted_ms", totals.reply_ms},
           {"predicted_per_second", per_second(totals.decoded_tokens, totals.reply_ms)}};
@@ -163,6 +183,14 @@ void Output::add_report(Json& reply) const {
   Json& report = reply["timings"] = timings(totals_);
   report["draft_n"] = totals_.all_drafts.verified;
   report["draft_n_accepted"] = totals_.all_drafts.accepted;
+  if (totals_.disk_tokens > 0) report["cache_disk_n"] = totals_.disk_tokens;
+  if (const std::optional<CacheMiss>& miss = totals_.miss) {
+    report["cache_miss"] = {
+        {"cause", miss->cause == CacheMiss::Cause::diverged ? "diverged" : "not_kept"},
+        {"token", miss->token},
+        {"place", miss->place},
+        {"read_again", miss->read_again}};
+  }
   for (const chat::Notice& notice : totals_.notices) {
     reply["notices"].push_back({{"code", notice.code}, {"message", notice.message}});
   }
@@ -172,6 +200,7 @@ void Output::add_running_timings(Json& event) const {
   if (!shape_.running_timings || tokens_seen_ == 0) return;
   Totals running;
   running.prompt_tokens = totals_.prompt_tokens;
+  running.cached_tokens = totals_.cached_tokens;
   running.prompt_ms = Milliseconds(first_token_ - queued_).count();
   running.reply_tokens = tokens_seen_;
   running.decoded_tokens = tokens_seen_ - 1;

@@ -11,6 +11,7 @@
 
 #include "base/json.h"
 #include "chat/reply.h"
+#include "server/cache_miss.h"
 #include "server/http.h"
 
 namespace headrace::server {
@@ -46,7 +47,11 @@ class Output {
   // Once for each choice, before begin().
   void expect(const chat::Prompt& prompt);
 
-  // Takes a choice's next events. Throws an HttpError if its reply failed.
+  // `field` is the request's list of messages. A miss is logged at once, ahead of the wait that it
+  // causes.
+  void start(std::size_t index, const chat::Start& start, std::string_view field);
+
+  // Takes a choice's other events. Throws an HttpError if its reply failed.
   void add(std::size_t index, chat::Events events);
 
   virtual void begin() = 0;
@@ -61,6 +66,9 @@ class Output {
 
   // Whether a prompt past the window is reported by fail(), and not by the status line.
   virtual bool streams_overflow() const { return false; }
+
+  // Whether begin() says how much was cached, and so is better called after start().
+  virtual bool begins_with_usage() const { return false; }
 
   // For the log: counts, speeds, acceptance and notices, and no text.
   std::string summary() const;
@@ -78,6 +86,7 @@ class Output {
   struct Choice {
     std::vector<Token> prompt;  // Only if the client wants it back.
     bool starts_thinking = false;
+    int cached_tokens = 0;
     chat::Progress progress = {};
     Written written = {};
     std::optional<chat::Ending> ending = {};
@@ -86,6 +95,9 @@ class Output {
   // Summed over the choices. Times are those of the choices that have ended.
   struct Totals {
     std::int64_t prompt_tokens = 0;
+    std::int64_t cached_tokens = 0;  // Of those.
+    std::int64_t disk_tokens = 0;    // Of the cached.
+    std::optional<CacheMiss> miss;   // The one that cost most.
     std::int64_t reply_tokens = 0;
     std::int64_t reasoning_tokens = 0;
     std::int64_t decoded_tokens = 0;
@@ -96,6 +108,7 @@ class Output {
     double reply_ms = 0;
     std::vector<chat::Notice> notices;  // One of each kind.
 
+    std::int64_t read_tokens() const { return prompt_tokens - cached_tokens; }
     void add(const chat::Ending& ending);
   };
 
@@ -125,6 +138,7 @@ class Output {
   using Clock = std::chrono::steady_clock;
 
   void add(std::size_t index, chat::Delta delta);
+  void set_cached(Choice& choice, int tokens);
   void report_progress();
   static Json timings(const Totals& totals);
 

@@ -307,6 +307,9 @@ chat::ReplyOptions read_options(const Field& body, const Field& format, const ch
   options.skip_special_tokens = body["skip_special_tokens"].boolean().value_or(true);
   options.draft = body["draft"].boolean().value_or(true);
   options.background = is_background(body);
+  options.cache_prompt = body["cache_prompt"].boolean();
+  if (const Field salt = body["cache_salt"]) options.cache_salt = read_name(salt);
+  options.spec_prefill = body["specprefill"].boolean();
   return options;
 }
 

@@ -21,7 +21,7 @@ inline constexpr std::size_t kMaxTools = 4096;
 inline constexpr std::size_t kMaxSchemaBytes = std::size_t{1} << 20;
 inline constexpr std::size_t kMaxChoices = 65536;
 inline constexpr std::size_t kMaxStopTokens = 1024;
-inline constexpr std::size_t kMaxNameBytes = 1024;  // Of a model or a tool.
+inline constexpr std::size_t kMaxNameBytes = 1024;  // Of a model, a tool or a cache salt.
 inline constexpr std::size_t kMaxListedTokens = std::size_t{1} << 20;
 inline constexpr std::size_t kMaxCountedTokens = std::size_t{1} << 23;
 
@@ -43,8 +43,9 @@ struct Served {
 // Past this many tokens, a prompt is not worth counting.
 std::size_t most_counted_tokens(const chat::Model& model);
 
-// Sampling, stopping, steering and the answer's format. `format` is where the dialect itself puts
-// that. Refuses the fields of other servers that would change the result and cannot be honoured.
+// Sampling, stopping, steering, caching and the answer's format. `format` is where the dialect
+// puts that. Refuses the fields of other servers that would change the result and cannot be
+// honoured.
 chat::ReplyOptions read_options(const Field& body, const Field& format, const chat::Model& model);
 
 ReplyShape read_shape(const Field& body, const Served& served);

@@ -236,7 +236,8 @@ Json ResponsesOutput::final_response() const {
   if (cut_off) reply["incomplete_details"] = {{"reason", "max_output_tokens"}};
   const Totals& counts = totals();
   reply["usage"] = {{"input_tokens", counts.prompt_tokens},
-                    {"input_tokens_details", {{"cached_tokens", 0}, {"cache_write_tokens", 0}}},
+                    {"input_tokens_details",
+                     {{"cached_tokens", counts.cached_tokens}, {"cache_write_tokens", 0}}},
                     {"output_tokens", counts.reply_tokens},
                     {"output_tokens_details", {{"reasoning_tokens", counts.reasoning_tokens}}},
                     {"total_tokens", counts.prompt_tokens + counts.reply_tokens}};

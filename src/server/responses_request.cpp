@@ -44,6 +44,7 @@ class Reader {
   std::shared_ptr<const Json> custom_schema(const Field& format);
   void accept_bare_names();
 
+  int item_ = 0;                         // The one that is being read.
   std::size_t thought_before_text_ = 0;  // Its size, when the assistant's last text was read.
 };
 
@@ -65,7 +66,10 @@ Reader::Reader(const Field& body) {
     read_content(input, conversation.messages.emplace_back());
   } else {
     if (!input.is_list()) input.expected("a string or a list of items");
-    for (const Field& item : input.list(kMaxMessages)) read_item(item);
+    for (const Field& item : input.list(kMaxMessages)) {
+      read_item(item);
+      ++item_;
+    }
   }
   if (conversation.messages.empty()) input.refuse("is empty");
   read_tool_choice(body, referenced_name, conversation);
@@ -85,10 +89,12 @@ void Reader::read_item(const Field& item) {
          .name = referenced_name(item),
          .arguments = type.is("function_call")
                           ? read_arguments(item["arguments"])
-                          : serialise({{kCustomParameter, item["input"].string().value_or("")}})});
+                          : serialise({{kCustomParameter, item["input"].string().value_or("")}}),
+         .item = item_});
   } else if (type.is("function_call_output") || type.is("custom_tool_call_output")) {
-    conversation.messages.push_back(
-        {.role = chat::Role::tool, .tool_call_id = item["call_id"].string().value_or("")});
+    conversation.messages.push_back({.role = chat::Role::tool,
+                                     .tool_call_id = item["call_id"].string().value_or(""),
+                                     .item = item_});
     read_content(item["output"], conversation.messages.back());
   } else if (type.is("additional_tools")) {
     read_tools(item["tools"]);
@@ -100,14 +106,15 @@ void Reader::read_item(const Field& item) {
 void Reader::read_message(const Field& item) {
   const chat::Role role = read_role(item["role"]);
   if (role != chat::Role::assistant) {
-    conversation.messages.push_back({.role = role});
+    conversation.messages.push_back({.role = role, .item = item_});
     read_content(item["content"], conversation.messages.back());
     return;
   }
   // One turn has a second text only after a call. A thought between two texts is the second's.
   chat::Message& turn = assistant_turn();
   if (!turn.content.empty() && turn.tool_calls.empty()) {
-    chat::Message next{.role = role, .reasoning = turn.reasoning.substr(thought_before_text_)};
+    chat::Message next{
+        .role = role, .reasoning = turn.reasoning.substr(thought_before_text_), .item = item_};
     turn.reasoning.resize(thought_before_text_);
     conversation.messages.push_back(std::move(next));
   }
@@ -125,7 +132,7 @@ void Reader::read_reasoning(const Field& item) {
 chat::Message& Reader::assistant_turn() {
   std::vector<chat::Message>& messages = conversation.messages;
   if (messages.empty() || messages.back().role != chat::Role::assistant) {
-    messages.push_back({.role = chat::Role::assistant});
+    messages.push_back({.role = chat::Role::assistant, .item = item_});
   }
   return messages.back();
 }

@@ -1,5 +1,6 @@
 #include "text/tokenizer.h"
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -26,11 +27,41 @@ struct Encoding {
   Bpe::Scratch bpe_scratch;
   std::vector<Token> tokens;
   std::size_t most_tokens;
+  std::vector<std::uint32_t>* starts;
+  const char* base = nullptr;  // Of the text that is being split.
+
+  // For each token that has none yet.
+  void set_starts(std::size_t byte) const {
+    if (starts != nullptr) starts->resize(tokens.size(), static_cast<std::uint32_t>(byte));
+  }
 
   void check_room(std::size_t more) const {
     if (tokens.size() + more > most_tokens) throw TooManyTokens(most_tokens);
   }
 };
+
+// Turns rising offsets in the NFC of `given` into offsets in `given`. NFC neither makes nor takes a
+// space or a line feed, so the two have the same words.
+void denormalize(std::span<std::uint32_t> offsets, std::string_view normal,
+                 std::string_view given) {
+  const auto word_end = [](std::string_view text, std::size_t word) {
+    return std::min(text.find_first_of(" \n", word), text.size());
+  };
+  std::size_t word = 0;
+  std::size_t given_word = 0;
+  std::size_t end = word_end(normal, 0);
+  std::size_t given_end = word_end(given, 0);
+  for (std::uint32_t& offset : offsets) {
+    while (offset > end && end < normal.size()) {
+      word = end + 1;
+      given_word = given_end + 1;
+      end = word_end(normal, word);
+      given_end = word_end(given, given_word);
+    }
+    offset = static_cast<std::uint32_t>(
+        offset >= end ? given_end : std::min(given_word + offset - word, given_end));
+  }
+}
 
 }  // namespace
 
@@ -77,6 +108,7 @@ struct Tokenizer::Parts {
     while (const auto match = matchers[pass].find(encoding.text, begin, end, encoding.protection)) {
       cut_added_tokens(pass + 1, begin, match->begin, encoding);
       encoding.tokens.push_back(match->token);
+      encoding.set_starts(match->begin);
       begin = match->end;
     }
     cut_added_tokens(pass + 1, begin, end, encoding);
@@ -88,13 +120,25 @@ struct Tokenizer::Parts {
       const std::string_view valid = text.substr(0, valid_utf8_size(text));
       if (valid.empty()) {
         const std::size_t broken = first_utf8_sequence(text).size;
+        encoding.base = encoding.text.data();
         merge(text.substr(0, broken), encoding);
         text.remove_prefix(broken);
         continue;
       }
-      split(0, nfc ? std::string_view(to_nfc(valid)) : valid, encoding);
+      split_normal(nfc ? std::string_view(to_nfc(valid)) : valid, valid, encoding);
       text.remove_prefix(valid.size());
     }
+  }
+
+  void split_normal(std::string_view normal, std::string_view given, Encoding& encoding) const {
+    const std::size_t first = encoding.tokens.size();
+    encoding.base = normal.data();
+    split(0, normal, encoding);
+    if (encoding.starts == nullptr) return;
+    const std::span<std::uint32_t> starts = std::span(*encoding.starts).subspan(first);
+    if (normal != given) denormalize(starts, normal, given);
+    const auto shift = static_cast<std::uint32_t>(given.data() - encoding.text.data());
+    for (std::uint32_t& start : starts) start += shift;
   }
 
   void split(std::size_t step, std::string_view text, Encoding& encoding) const {
@@ -120,6 +164,14 @@ struct Tokenizer::Parts {
       encoding.tokens.push_back(*whole);
     } else {
       bpe.encode(piece, encoding.bpe_scratch, encoding.tokens);
+    }
+    if (encoding.starts == nullptr) return;
+    std::vector<std::uint32_t>& starts = *encoding.starts;
+    const std::size_t first = starts.size();
+    encoding.set_starts(piece.data() - encoding.base);
+    for (std::size_t i = first + 1; i < starts.size(); ++i) {
+      const std::size_t size = vocabulary.bytes(encoding.tokens[i - 1]).size();
+      starts[i] = starts[i - 1] + static_cast<std::uint32_t>(size);
     }
   }
 
@@ -148,13 +200,17 @@ std::vector<Token> Tokenizer::encode(std::string_view text, const EncodeOptions&
                     .split_scratch = SplitPattern::Scratch(text.size()),
                     .bpe_scratch = {},
                     .tokens = {},
-                    .most_tokens = options.most_tokens};
+                    .most_tokens = options.most_tokens,
+                    .starts = options.starts};
+  if (options.starts != nullptr) options.starts->clear();
   std::vector<Token>& tokens = encoding.tokens;
   if (options.add_special) tokens = parts_->prefix;
+  encoding.set_starts(0);
   parts_->cut_added_tokens(0, 0, text.size(), encoding);
   if (options.add_special) {
     tokens.insert(tokens.end(), parts_->suffix.begin(), parts_->suffix.end());
   }
+  encoding.set_starts(text.size());
   encoding.check_room(0);
   return std::move(tokens);
 }

@@ -39,6 +39,8 @@ struct EncodeOptions {
   bool parse_special = true;  // If false, all of the text is under Protect::special.
   std::span<const ProtectedRange> protected_ranges = {};  // In any order; they may overlap.
   std::size_t most_tokens = kAnyTokenCount;
+  // Gets the byte at which each token starts. Where NFC changed the text, it is right to the word.
+  std::vector<std::uint32_t>* starts = nullptr;
 };
 
 // Thrown as soon as a text is sure to pass EncodeOptions::most_tokens.

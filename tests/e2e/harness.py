@@ -43,12 +43,16 @@ class Server:
 
     with Server(POCKET, "-t", 2) as server:
         reply = server.post("/v1/completions", prompt=[1, 2, 3], max_tokens=4)
+
+    Its disk cache is in a folder of its own, unless FLAGS or XDG_CACHE_HOME in `env` give one.
     """
 
     def __init__(self, model, *flags, env=None, timeout=120, ready=True, descriptors=None):
         limit = ["prlimit", f"--nofile={descriptors}"] if descriptors else []
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name) / "log"
+        if "XDG_CACHE_HOME" not in (env or {}):
+            flags = ("--cache-dir", Path(self._folder.name) / "cache", *flags)
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
                 [*limit, PROGRAM, "serve", model, "--port", "0", *map(str, flags)],

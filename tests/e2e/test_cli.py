@@ -47,12 +47,13 @@ def test_version_and_help():
         assert (result.returncode, "--model" in result.stdout) == (0, True)
 
 
-def test_every_flag_of_serve_takes_a_value_as_scripts_run_assumes():
+def test_the_flags_of_serve_take_a_value_where_scripts_run_assumes():
     flags = re.findall(r"^ +(?:-\w, ?)?(--[\w-]+)", run("serve", "--help").stdout, re.MULTILINE)
     assert run("serve", "--help", POCKET, "--port", 0).returncode == 0
     assert {"--help", "--port", "--threads"} < set(flags)
     for flag in set(flags) - {"--help"}:
-        assert run("serve", "--help", flag).returncode == 1, flag
+        takes_value = not flag.startswith("--no-") and flag != "--cache-prompt"
+        assert run("serve", "--help", flag).returncode == takes_value, flag
 
 
 @pytest.mark.parametrize(
