@@ -44,7 +44,7 @@ void settle_folder(engine::CacheOptions& cache, DiskTier disk) {
 
 }  // namespace
 
-std::filesystem::path default_cache_folder() { return user_cache_folder() / "headrace"; }
+std::filesystem::path default_cache_folder() { return user_cache_folder() / "headrace/prefix"; }
 
 std::uint64_t parse_size(std::string_view flag, const std::string& text) {
   if (text == "-1") return kMaxSize;
@@ -61,7 +61,7 @@ std::uint64_t parse_size(std::string_view flag, const std::string& text) {
 
 void add_cache_folder(Flags& flags, std::filesystem::path& folder) {
   flags.add("--cache-dir", "DIR",
-            "The prefix cache's folder (default: headrace, in $XDG_CACHE_HOME or ~/.cache)",
+            "The prefix cache's folder (default: headrace/prefix in $XDG_CACHE_HOME or ~/.cache)",
             [&folder](const auto& flag, const auto& value) {
               if (value.empty()) fail("{} may not be empty", flag);
               folder = expand_home(value);
