@@ -22,6 +22,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "cli/cache_command.h"
 #include "cli/cache_flags.h"
 #include "cli/commands.h"
 #include "cli/draft_flags.h"
@@ -39,7 +40,7 @@ constexpr int kMaxTimeoutSeconds = 86400;
 constexpr int kMaxRepetitions = 10000;
 constexpr chat::Range kRopeScaleRange{1, 1024};
 constexpr std::string_view kNameACommand =
-    "name a command: serve, chat, pull or bench; see headrace --help";
+    "name a command: serve, chat, cache, pull or bench; see headrace --help";
 
 // llama.cpp's short names of several letters, which CLI11 would read as runs of one-letter flags.
 constexpr std::array<std::pair<std::string_view, std::string_view>, 12> kShortNames{{
@@ -376,11 +377,13 @@ int run(std::span<char*> given) {
   ChatOptions chat;
   PullOptions pull;
   BenchOptions bench;
+  CacheCommandOptions cache;
   EvalOptions eval;
   on_parsed(app, serve_flags(serve), serve, run_serve, status);
   on_parsed(app, chat_flags(chat), chat, run_chat, status);
   on_parsed(app, pull_flags(pull), pull, run_pull, status);
   on_parsed(app, bench_flags(bench), bench, run_bench, status);
+  on_parsed(app, cache_command_flags(cache), cache, run_cache, status);
   on_parsed(app, eval_flags(eval), eval, run_eval, status);
 
   try {

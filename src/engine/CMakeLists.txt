@@ -3,10 +3,16 @@ find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 headrace_layer(engine
   SOURCES
     benchmark.cpp
+    cache/archive.cpp
+    cache/marks.cpp
+    cache/prefix_cache.cpp
+    cache/prefix_tree.cpp
+    cache/residence.cpp
     cache/disk_file.cpp
     cache/disk_folder.cpp
     cache/disk_ledger.cpp
     cache/disk_store.cpp
+    cache/disk_survey.cpp
     cache/key.cpp
     divergence.cpp
     draft_benchmark.cpp

@@ -24,7 +24,6 @@ constexpr std::string_view kTemporarySuffix = ".part";
 constexpr std::size_t kHexSize = 2 * sizeof(Digest);
 constexpr mode_t kFolderMode = 0700;
 constexpr mode_t kFileMode = 0600;
-constexpr Stamp kSecond = 1'000'000'000;
 // O_NONBLOCK keeps a named pipe from hanging the open.
 constexpr int kReadFlags = O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK;
 
@@ -59,12 +58,12 @@ struct stat status_of(const Descriptor& descriptor) {
 Stamp stamp_of(const struct stat& status) {
   // A time that the user set may lie beyond what a Stamp holds.
   constexpr Stamp kLastSecond = 9'000'000'000;
-  return std::clamp<Stamp>(status.st_mtim.tv_sec, 0, kLastSecond) * kSecond +
+  return std::clamp<Stamp>(status.st_mtim.tv_sec, 0, kLastSecond) * kStampsInSecond +
          status.st_mtim.tv_nsec;
 }
 
 std::array<timespec, 2> times_of(Stamp stamp) {
-  return {timespec{0, UTIME_OMIT}, timespec{stamp / kSecond, stamp % kSecond}};
+  return {timespec{0, UTIME_OMIT}, timespec{stamp / kStampsInSecond, stamp % kStampsInSecond}};
 }
 
 std::optional<struct stat> own_file(const Descriptor& folder, const char* name) {

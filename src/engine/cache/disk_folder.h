@@ -45,6 +45,7 @@ struct FileName {
 };
 
 using Stamp = std::int64_t;  // Nanoseconds since 1970.
+inline constexpr Stamp kStampsInSecond = 1'000'000'000;
 Stamp stamp_now();
 
 struct FileUse {

@@ -10,7 +10,7 @@ namespace headrace::engine {
 namespace {
 
 // Two changes this close together may leave a folder with the same time.
-constexpr Stamp kTimeGrain = 2'000'000'000;
+constexpr Stamp kTimeGrain = 2 * kStampsInSecond;
 // An eviction looks at every file, so it frees this share of the limit more than it must.
 constexpr int kSpareShare = 32;
 
