@@ -10,12 +10,12 @@ headrace_layer(backend
     cpu/kernels.cpp
     cpu/kv_cache.cpp
     cpu/kv_codec.cpp
-    cpu/kv_rotation.cpp
     cpu/packing.cpp
     cpu/products.cpp
     cpu/recurrent_state.cpp
     cpu/sampler.cpp
     cpu/shortlist.cpp
+    cpu/transformed_inputs.cpp
     cpu/weight_store.cpp
   USES base quant checkpoint)
 

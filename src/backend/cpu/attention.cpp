@@ -167,8 +167,8 @@ void Attention::store(const Batch& batch, int layer, const Buffer& key, const Bu
 
 void Attention::run_wave(const Batch& batch, const Buffers& buffers) {
   const int tasks = static_cast<int>(wave_.size());
-  context_.pool.run(
-      tasks, [&](int task, int thread) { attend_to_page(batch, wave_[task], buffers, thread); });
+  context_.pool.run(tasks,
+                    [&](int task, int thread) { attend_to_page(batch, task, buffers, thread); });
 
   merges_.clear();
   for (int task = 0; task < tasks; ++task) {
@@ -182,8 +182,8 @@ void Attention::run_wave(const Batch& batch, const Buffers& buffers) {
   wave_.clear();
 }
 
-void Attention::attend_to_page(const Batch& batch, const Task& task, const Buffers& buffers,
-                               int thread) {
+void Attention::attend_to_page(const Batch& batch, int index, const Buffers& buffers, int thread) {
+  const Task& task = wave_[index];
   Scratch& scratch = scratch_[thread];
   const int queries = task.rows * group_;
   const int tokens = visible_tokens(batch.rows[task.first_row + task.rows - 1], task.page_index);
@@ -218,7 +218,10 @@ void Attention::attend_to_page(const Batch& batch, const Task& task, const Buffe
     scratch.inputs[query] = scores;
     scratch.outputs[query] = partials_[task.first_partial + query];
   }
-  values_.multiply(product(cache_.values(task.place), nullptr));
+  // Threads mostly claim tasks in turn.
+  const int next = index + context_.pool.size();
+  values_.multiply(product(cache_.values(task.place),
+                           next < std::ssize(wave_) ? cache_.keys(wave_[next].place) : nullptr));
 }
 
 // Turns one query's scores into weights. It sees `visible` of the task's `tokens`.

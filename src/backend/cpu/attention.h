@@ -55,7 +55,7 @@ class Attention {
                     float* keys) const;
   void store(const Batch& batch, int layer, const Buffer& key, const Buffer& value) const;
   void run_wave(const Batch& batch, const Buffers& buffers);
-  void attend_to_page(const Batch& batch, const Task& task, const Buffers& buffers, int thread);
+  void attend_to_page(const Batch& batch, int index, const Buffers& buffers, int thread);
   Softmax soften(float* scores, const Task& task, int visible, int tokens) const;
   void merge(const Batch& batch, const Task& task, const Buffers& buffers);
 

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
+#include <vector>
 
 #include "backend/cpu/kernels/lanes.h"
-#include "backend/cpu/kv_rotation.h"
 #include "base/half.h"
 #include "checkpoint/config.h"
 
@@ -83,22 +84,21 @@ class HalfCodec final : public KvCodec {
 };
 
 using Head = std::array<float, checkpoint::kMaxHeadSize>;
+using Code = std::uint32_t;  // Only its low bits count.
+using FourCodes = Code __attribute__((vector_size(16)));
 
 struct Coded {
-  std::array<std::uint8_t, checkpoint::kMaxHeadSize> codes;
+  std::array<Code, checkpoint::kMaxHeadSize> codes;
   std::array<float, checkpoint::kMaxHeadSize / kBlock> scales;
 };
 
 // Below this, a scale is 0 as an F16 and its inverse could overflow.
 constexpr float kTiny = 0x1p-100F;
 
-// The low byte of what `code_of` gives for each float.
 template <class CodeOf>
-void code_each(const float* x, int size, std::uint8_t* codes, const CodeOf& code_of) {
-  using FourBytes = std::uint8_t __attribute__((vector_size(4)));
+void code_each(const float* x, int size, Code* codes, const CodeOf& code_of) {
   for (int i = 0; i < size / 4; ++i) {
-    const FourInts four = code_of(load_register<FourFloats>(x, i));
-    store_register(__builtin_convertvector(four, FourBytes), codes, i);
+    store_register(code_of(load_register<FourFloats>(x, i)), codes, i);
   }
 }
 
@@ -115,7 +115,7 @@ float largest_size(const float* block) {
 FourInts truncate(FourFloats x) { return __builtin_convertvector(x, FourInts); }
 
 // These two round as ggml does. Each returns the block's scale.
-float code_q8_0(const float* block, std::uint8_t* codes) {
+float code_q8_0(const float* block, Code* codes) {
   const float scale = largest_size(block) / 127;
   const float inverse = scale > kTiny ? 1 / scale : 0;
   code_each(block, kBlock, codes, [&](FourFloats x) {
@@ -126,7 +126,7 @@ float code_q8_0(const float* block, std::uint8_t* codes) {
   return scale;
 }
 
-float code_q4_0(const float* block, std::uint8_t* codes) {
+float code_q4_0(const float* block, Code* codes) {
   const float peak = largest_size(block);
   const float* largest =
       std::find_if(block, block + kBlock - 1, [&](float x) { return std::abs(x) == peak; });
@@ -139,21 +139,29 @@ float code_q4_0(const float* block, std::uint8_t* codes) {
   return scale;
 }
 
+std::vector<float> rotation_signs(KvSide side, int width) {
+  std::vector<float> signs(std::bit_floor(static_cast<unsigned>(width)));
+  RotationSigns source(side);
+  for (float& sign : signs) sign = source.next() / std::sqrt(static_cast<float>(signs.size()));
+  return signs;
+}
+
+template <KvType Type>
 class QuantisedCodec final : public KvCodec {
  public:
-  QuantisedCodec(const KvFormat& format, KvSide side, int head_size, const Kernels& kernels)
+  QuantisedCodec(KvSide side, int head_size, const Kernels& kernels)
       : kernels_(kernels),
-        format_(format),
         side_(side),
         size_(head_size),
-        rotation_(side, round_up(head_size, kBlock)),
-        plan_(bit_plan(format.bits)) {
-    layout_.bits = format.bits;
+        signs_(rotation_signs(side, round_up(head_size, kBlock))) {
+    layout_.bits = kBits;
     layout_.width = round_up(head_size, kBlock);
-    layout_.groups = format.turbo() ? 1 : layout_.width / kBlock;
+    layout_.groups = kFormat.turbo() ? 1 : layout_.width / kBlock;
     layout_.scale_bytes = 2 * layout_.groups * kPageTokens;
-    layout_.bytes = layout_.scale_bytes + kPageTokens * layout_.width * format.bits / 8;
-    std::ranges::copy(format.levels, layout_.levels);
+    layout_.bytes = layout_.scale_bytes + kPageTokens * layout_.width * kBits / 8;
+    std::ranges::copy(kFormat.levels, layout_.levels);
+    layout_.window = static_cast<int>(signs_.size());
+    layout_.signs = signs_.data();
   }
 
   std::size_t bytes() const override { return layout_.bytes; }
@@ -182,101 +190,105 @@ class QuantisedCodec final : public KvCodec {
     kernels_.kv->narrow_query(rotated(query).data(), layout_.width, prepared);
   }
 
-  void finish(float* sum) const override { rotation_.undo(sum); }
+  void finish(float* sum) const override { kernels_.kv->rotate_back(layout_, sum); }
 
  private:
+  static constexpr KvFormat kFormat = format_of(Type);
+  static constexpr int kBits = kFormat.bits;
+  static constexpr BitPlan kPlan = bit_plan(kBits);
+
   Head rotated(const float* head) const {
     Head padded;
     std::fill(std::copy_n(head, size_, padded.data()), padded.data() + layout_.width, 0.0F);
-    rotation_.apply(padded.data());
+    kernels_.kv->rotate(layout_, padded.data());
     return padded;
   }
 
   Coded code(const Head& head) const {
     Coded coded;
-    if (format_.turbo()) {
+    if constexpr (kFormat.turbo()) {
       coded.scales[0] = code_turbo(head.data(), coded.codes.data());
-      return coded;
-    }
-    const auto code_block = format_.bits == 8 ? code_q8_0 : code_q4_0;
-    for (int block = 0; block < layout_.groups; ++block) {
-      coded.scales[block] = code_block(&head[block * kBlock], &coded.codes[block * kBlock]);
+    } else {
+      constexpr auto kCodeBlock = kBits == 8 ? code_q8_0 : code_q4_0;
+      for (int block = 0; block < layout_.groups; ++block) {
+        coded.scales[block] = kCodeBlock(&head[block * kBlock], &coded.codes[block * kBlock]);
+      }
     }
     return coded;
   }
 
   // The nearest centroids, and the scale that gives them the head's own length.
-  float code_turbo(const float* head, std::uint8_t* codes) const {
+  float code_turbo(const float* head, Code* codes) const {
     const int width = layout_.width;
     const float squares = kernels_.sum_squares(head, width);
     const float gain =
-        squares > kTiny ? format_.unit * std::sqrt(static_cast<float>(width) / squares) : 0;
+        squares > kTiny ? kFormat.unit * std::sqrt(static_cast<float>(width) / squares) : 0;
     // The levels are symmetric, so a size is compared with the midpoints of the positive ones.
-    const int middle = 1 << (format_.bits - 1);
-    std::array<FourFloats, kLanes / 2> midpoints;
-    for (int i = 1; i < middle; ++i) {
-      const int twice = format_.levels[middle + i - 1] + format_.levels[middle + i];
-      midpoints[i] = FourFloats{} + static_cast<float>(twice) / 2;
-    }
+    constexpr int kMiddle = 1 << (kBits - 1);
     code_each(head, width, codes, [&](FourFloats x) {
-      const FourFloats size = (x < 0 ? -x : x) * gain;
+      const FourInts negative = x < 0;
+      const FourFloats size =
+          std::bit_cast<FourFloats>(std::bit_cast<FourInts>(x) & INT32_MAX) * gain;
       FourInts passed{};
-      for (int i = 1; i < middle; ++i) passed -= size > midpoints[i];
-      return middle + (x < 0 ? -1 - passed : passed);
+      HEADRACE_UNROLL
+      for (int i = kMiddle + 1; i < 2 * kMiddle; ++i) {
+        passed -= size > static_cast<float>(kFormat.levels[i - 1] + kFormat.levels[i]) / 2;
+      }
+      return kMiddle + (passed ^ negative);
     });
     int level_squares = 0;
     for (int i = 0; i < width; ++i) {
-      level_squares += format_.levels[codes[i]] * format_.levels[codes[i]];
+      level_squares += kFormat.levels[codes[i]] * kFormat.levels[codes[i]];
     }
     return std::sqrt(squares / static_cast<float>(level_squares));
   }
 
-  int block_bytes() const { return format_.bits * kWordBytes; }
-
   // A key has one lane of each word to itself.
-  void place_key(const std::uint8_t* codes, int slot, std::byte* panels) const {
+  void place_key(const Code* codes, int slot, std::byte* panels) const {
     const int blocks = layout_.width / kBlock;
-    std::byte* block = panels + slot / kLanes * blocks * block_bytes();
-    for (int b = 0; b < blocks; ++b, block += block_bytes(), codes += kBlock) {
-      std::array<std::uint32_t, kQuads> words{};
+    std::byte* block = panels + slot / kLanes * blocks * kBits * kWordBytes;
+    for (int b = 0; b < blocks; ++b, block += kBits * kWordBytes, codes += kBlock) {
+      std::uint32_t quads[kQuads] = {};
+#pragma GCC unroll 32
+      for (int i = 0; i < kBlock; ++i) quads[quad_of(i)] |= (codes[i] & 0xff) << 8 * byte_of(i);
+      std::uint32_t words[kBits] = {};
+      HEADRACE_UNROLL
       for (int quad = 0; quad < kQuads; ++quad) {
-        const std::uint32_t upper = load_register<Half>(codes + kLanes, quad);
-        const std::uint32_t bytes = upper << 16 | load_register<Half>(codes, quad);
-        for (const BitPiece& piece : plan_.pieces[quad]) {
-          if (piece.width == 0) break;
-          words[piece.word] |= (bytes >> piece.to & byte_mask(piece.width, 0)) << piece.from;
+        HEADRACE_UNROLL
+        for (const BitPiece& piece : kPlan.pieces[quad]) {
+          words[piece.word] |= (quads[quad] >> piece.to & byte_mask(piece.width, 0)) << piece.from;
         }
       }
-      for (int word = 0; word < format_.bits; ++word) {
+      HEADRACE_UNROLL
+      for (int word = 0; word < kBits; ++word) {
         store_register(words[word], block + word * kWordBytes, slot % kLanes);
       }
     }
   }
 
   // A value has the same few bits in every lane, beside those of other tokens.
-  void place_value(const std::uint8_t* codes, int slot, std::byte* panels) const {
-    const int panel_bytes = kPageTokens / kBlock * block_bytes();
+  void place_value(const Code* codes, int slot, std::byte* panels) const {
+    constexpr int kPanelBytes = kPageTokens / kBlock * kBits * kWordBytes;
     const int width = layout_.width;
-    for (const BitPiece piece : plan_.pieces[quad_of(slot % kBlock)]) {
+    for (const BitPiece piece : kPlan.pieces[quad_of(slot % kBlock)]) {
       if (piece.width == 0) break;
-      const auto mask = static_cast<std::byte>(byte_mask(piece.width, piece.from));
-      std::byte* word =
-          panels + slot / kBlock * block_bytes() + piece.word * kWordBytes + byte_of(slot % kBlock);
-      for (int first = 0; first < width; first += kLanes, word += panel_bytes) {
-        for (int lane = 0; lane < kLanes; ++lane) {
-          const auto bits = static_cast<std::byte>(codes[first + lane] << (piece.from - piece.to));
-          word[4 * lane] = (word[4 * lane] & ~mask) | (bits & mask);
+      const int shift = 8 * byte_of(slot % kBlock) + piece.from;
+      const Code mask = ((1U << piece.width) - 1) << shift;
+      std::byte* word = panels + (slot / kBlock * kBits + piece.word) * kWordBytes;
+      for (int first = 0; first < width; first += kLanes, word += kPanelBytes) {
+        HEADRACE_UNROLL
+        for (int i = 0; i < kLanes / 4; ++i) {
+          const FourCodes bits = load_register<FourCodes>(codes + first, i) << (shift - piece.to);
+          store_register((load_register<FourCodes>(word, i) & ~mask) | (bits & mask), word, i);
         }
       }
     }
   }
 
   const Kernels& kernels_;
-  KvFormat format_;
   KvSide side_;
   int size_;
-  KvRotation rotation_;
-  BitPlan plan_;
+  std::vector<float> signs_;
   KvLayout layout_;
 };
 
@@ -284,8 +296,19 @@ class QuantisedCodec final : public KvCodec {
 
 std::unique_ptr<KvCodec> make_kv_codec(KvType type, KvSide side, int head_size,
                                        const Kernels& kernels) {
-  if (type == KvType::f16) return std::make_unique<HalfCodec>(side, head_size, kernels);
-  return std::make_unique<QuantisedCodec>(format_of(type), side, head_size, kernels);
+  switch (type) {
+    case KvType::q8_0:
+      return std::make_unique<QuantisedCodec<KvType::q8_0>>(side, head_size, kernels);
+    case KvType::q4_0:
+      return std::make_unique<QuantisedCodec<KvType::q4_0>>(side, head_size, kernels);
+    case KvType::tq4:
+      return std::make_unique<QuantisedCodec<KvType::tq4>>(side, head_size, kernels);
+    case KvType::tq3:
+      return std::make_unique<QuantisedCodec<KvType::tq3>>(side, head_size, kernels);
+    case KvType::f16:
+      break;
+  }
+  return std::make_unique<HalfCodec>(side, head_size, kernels);
 }
 
 }  // namespace headrace::backend::cpu

@@ -1,5 +1,5 @@
-// Attention's two products over quantised keys and values. They are compiled once for each
-// instruction set, apart from the other kernels, and all of them give the same bits.
+// The rotation, and attention's two products, for quantised keys and values. They are compiled once
+// for each instruction set, apart from the other kernels, and all of them give the same bits.
 #pragma once
 
 #include <cstddef>
@@ -22,6 +22,8 @@ struct KvLayout {
   int scale_bytes = 0;
   int bytes = 0;
   std::int8_t levels[16] = {};
+  int window = 0;                // Of the rotation: the largest power of two within the width.
+  const float* signs = nullptr;  // So many, each divided by the root of their number.
 };
 
 // Elements j and j + kLanes of a block are multiplied as one pair of 16-bit integers. A quad holds
@@ -45,6 +47,8 @@ struct KvProduct {
 };
 
 struct KvKernels {
+  void (*rotate)(const KvLayout& layout, float* head);
+  void (*rotate_back)(const KvLayout& layout, float* head);
   void (*narrow_query)(const float* query, int width, void* out);
   // From narrowed queries to a score for each slot. Those of slots with no token mean nothing.
   void (*score)(const KvLayout& keys, const KvProduct& product);

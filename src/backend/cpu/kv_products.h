@@ -8,6 +8,7 @@
 
 #include "backend/cpu/kernels/lanes.h"
 #include "backend/cpu/kv_kernels.h"
+#include "backend/cpu/kv_rotation.h"
 #include "checkpoint/config.h"
 
 namespace headrace::backend::cpu {
@@ -15,7 +16,9 @@ namespace headrace::backend::cpu {
 template <class Isa>
 class KvProducts {
  public:
-  static constexpr KvKernels kernels() { return {narrow_query, score, weigh}; }
+  static constexpr KvKernels kernels() {
+    return {KvRotation<Isa>::rotate, KvRotation<Isa>::rotate_back, narrow_query, score, weigh};
+  }
 
  private:
   using F = Floats<Isa>;
@@ -278,7 +281,8 @@ class KvProducts {
   HEADRACE_INLINE static void add_block(const Unpacked* block, int stride,
                                         const void* const* inputs, std::ptrdiff_t offset,
                                         W (&sums)[Rows][kTilePanels]) {
-    _Pragma("GCC unroll 4") for (std::ptrdiff_t pair = 0; pair < kLanes; ++pair) {
+#pragma GCC unroll 4
+    for (std::ptrdiff_t pair = 0; pair < kLanes; ++pair) {
       W levels[kTilePanels];
       HEADRACE_UNROLL
       for (int p = 0; p < kTilePanels; ++p) levels[p] = W::load(block[p * stride].pairs[pair]);
