@@ -19,14 +19,20 @@ constexpr const char* kClearLine = "\r\x1b[K";
 
 }  // namespace
 
-ProgressBar::ProgressBar(std::string label, std::uint64_t total, std::uint64_t done)
+ProgressBar::ProgressBar(std::string label, std::uint64_t total, std::uint64_t done,
+                         std::string unit)
     : label_(std::move(label)),
+      unit_(std::move(unit)),
       total_(total),
       inherited_(done),
       terminal_(isatty(STDERR_FILENO) != 0) {}
 
 ProgressBar::~ProgressBar() {
   if (drawn_) std::fputs(kClearLine, stderr);
+}
+
+std::string ProgressBar::amount(std::uint64_t count) const {
+  return unit_.empty() ? format_bytes(count) : fmt::format("{} {}", count, unit_);
 }
 
 void ProgressBar::update(std::uint64_t done) {
@@ -36,11 +42,11 @@ void ProgressBar::update(std::uint64_t done) {
 
   const double share =
       total_ == 0 ? 1.0 : std::min(1.0, static_cast<double>(done) / static_cast<double>(total_));
-  std::string figures = fmt::format("{:3.0f}% of {}", share * 100, format_bytes(total_));
+  std::string figures = fmt::format("{:3.0f}% of {}", share * 100, amount(total_));
   const double seconds = std::chrono::duration<double>(now - start_).count();
   if (seconds > 0.5 && done > inherited_) {
     const double speed = static_cast<double>(done - inherited_) / seconds;
-    figures += fmt::format(", {}/s", format_bytes(static_cast<std::uint64_t>(speed)));
+    figures += fmt::format(", {}/s", amount(static_cast<std::uint64_t>(speed)));
   }
   if (!terminal_) {
     log::info("{}: {}", label_, figures);

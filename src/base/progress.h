@@ -10,7 +10,9 @@ namespace headrace {
 class ProgressBar {
  public:
   // `done` is work inherited from an earlier run, which does not count towards the speed.
-  ProgressBar(std::string label, std::uint64_t total, std::uint64_t done = 0);
+  // A `unit` counts something other than bytes.
+  ProgressBar(std::string label, std::uint64_t total, std::uint64_t done = 0,
+              std::string unit = "");
   ProgressBar(const ProgressBar&) = delete;
   ProgressBar& operator=(const ProgressBar&) = delete;
   ~ProgressBar();
@@ -20,7 +22,10 @@ class ProgressBar {
  private:
   using Clock = std::chrono::steady_clock;
 
+  std::string amount(std::uint64_t count) const;
+
   std::string label_;
+  std::string unit_;
   std::uint64_t total_;
   std::uint64_t inherited_;
   bool terminal_;
