@@ -42,16 +42,11 @@ class Server:
 
 
 @contextlib.contextmanager
-def serve(headrace: Path, model: Path, *flags: str) -> Iterator[Server]:
-    """The server is ready when this yields. Its disk cache is temporary, unless `flags` give one."""
+def launch(*command: str | Path, stderr: int | None = None) -> Iterator[Server]:
+    """Any server that takes --port and has /health. It is ready when this yields."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
-    command: list[str | Path] = [headrace.absolute(), "serve", model, "--port", str(port)]
-    command += ["--log-level", "warn"]
-    with (
-        tempfile.TemporaryDirectory() as cache,
-        subprocess.Popen([*command, "--cache-dir", cache, *flags]) as process,
-    ):
+    with subprocess.Popen([*command, "--port", str(port)], stderr=stderr) as process:
         server = Server(f"http://127.0.0.1:{port}", process.pid)
         try:
             while True:
@@ -63,3 +58,12 @@ def serve(headrace: Path, model: Path, *flags: str) -> Iterator[Server]:
             yield server
         finally:
             process.kill()
+
+
+@contextlib.contextmanager
+def serve(headrace: Path, model: Path, *flags: str) -> Iterator[Server]:
+    """Its disk cache is temporary, unless `flags` give one."""
+    with tempfile.TemporaryDirectory() as cache:
+        usual = ("--log-level", "warn", "--cache-dir", cache)
+        with launch(headrace.absolute(), "serve", model, *usual, *flags) as server:
+            yield server
