@@ -28,7 +28,7 @@ Json = dict[str, Any]
 Post = Callable[[str, Json], Any]
 
 SLACK = 64
-WORDS = "the red fox saw a small green apple and ran to the old river in the morning".split()
+WORDS = ["the", "red", "fox", "saw", "a", "small", "apple", "and", "ran", "to", "old", "river"]
 CITIES = ["Paris", "Oslo", "Rome", "Lima"]
 WEATHER = {
     "name": "get_weather",
