@@ -6,6 +6,8 @@
 #include <memory>
 #include <string>
 
+#include "base/escape.h"
+
 namespace headrace::log {
 namespace {
 
@@ -30,15 +32,7 @@ void set_level(Level level) { logger().set_level(to_spdlog(level)); }
 bool enabled(Level level) { return logger().should_log(to_spdlog(level)); }
 
 void write(Level level, std::string_view message) {
-  std::string line;
-  for (const char c : message) {
-    const auto byte = static_cast<unsigned char>(c);
-    if (byte < 0x20 || byte == 0x7f) {
-      line += fmt::format("\\x{:02x}", byte);
-    } else {
-      line += c;
-    }
-  }
+  const std::string line = escape_controls(message);
   logger().log(to_spdlog(level), spdlog::string_view_t(line));
 }
 

@@ -77,17 +77,21 @@ AttachedHead attach_draft_head(const std::filesystem::path& path,
   std::string warning = fmt::format("not drafting with an MTP head: {}.", head.problem);
   std::string message = "Drafting with the MTP head is off: it is missing or unusable.";
   if (family_has_heads(checkpoint.architecture)) {
-    const std::vector<std::string> sources =
-        head_sources(checkpoint.architecture, {checkpoint.name, path.string()});
-    const std::string model = shell_word(given);
     std::error_code ignored;
     const bool is_path = std::filesystem::exists(given, ignored);
     if (!options.path.empty()) warning += " Mend --mtp, or leave it out.";
-    warning += " " + remedy(model, sources);
-    message += " " + remedy(is_path ? "MODEL" : model, sources);
+    warning += " " + head_remedy(path, checkpoint, given);
+    message += " " + head_remedy(path, checkpoint, is_path ? "MODEL" : given);
   }
   log::warn("{}", warning);
   return {"", Notice{std::string(kDraftHeadUnusable), std::move(message)}};
+}
+
+std::string head_remedy(const std::filesystem::path& path, const checkpoint::Checkpoint& checkpoint,
+                        std::string_view given) {
+  if (!family_has_heads(checkpoint.architecture)) return {};
+  return remedy(shell_word(given),
+                head_sources(checkpoint.architecture, {checkpoint.name, path.string()}));
 }
 
 std::string describe_drafts(const engine::DraftOptions& drafts, const AttachedHead& head) {

@@ -28,6 +28,10 @@ AttachedHead attach_draft_head(const std::filesystem::path& path,
                                const checkpoint::DraftHeadOptions& options, std::string_view given,
                                bool demanded = false);
 
+// How to fetch a head for the model. Empty if its family has none.
+std::string head_remedy(const std::filesystem::path& path, const checkpoint::Checkpoint& checkpoint,
+                        std::string_view given);
+
 // One line for the log. `drafts` are those in force.
 std::string describe_drafts(const engine::DraftOptions& drafts, const AttachedHead& head);
 

@@ -8,48 +8,16 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "base/trim.h"
+#include "chat/audit.h"
 #include "chat/reply_writer.h"
+#include "chat/sanity_probe.h"
 #include "chat/spec_prefill.h"
 #include "chat/steering_rules.h"
 
 namespace headrace::chat {
 namespace {
-
-checkpoint::Checkpoint open_rescaled(const std::filesystem::path& path,
-                                     const ModelOptions& options) {
-  checkpoint::Checkpoint opened = checkpoint::open_checkpoint(path);
-  rescale_rope(opened.architecture, options.rope, options.engine.context);
-  return opened;
-}
-
-PromptBuilder make_prompt_builder(const std::filesystem::path& path,
-                                  const checkpoint::Checkpoint& checkpoint,
-                                  const ModelOptions& options, const text::Tokenizer& tokenizer) {
-  const bool replaced = !options.template_file.empty();
-  TemplateSpec spec{
-      .source = replaced ? read_text_file(options.template_file) : checkpoint.chat_template,
-      .bos_token = checkpoint.bos_token,
-      .eos_token = checkpoint.eos_token,
-      .thinking = options.thinking,
-      .variables = options.template_variables};
-  if (spec.source && trim(*spec.source).empty()) {
-    if (replaced) fail("{}: is empty; expected a Jinja template", options.template_file.string());
-    spec.source.reset();
-  }
-  if (!spec.source) {
-    log::warn("{} has no chat template, so chats will use plain ChatML", checkpoint.name);
-  }
-  try {
-    return {std::move(spec), tokenizer};
-  } catch (const Error& error) {
-    if (replaced) fail("{}: {}", options.template_file.string(), error.what());
-    fail("{}: {}; --chat-template-file replaces the model's template", path.string(), error.what());
-  }
-}
 
 // A base model does not list the end of a turn.
 std::vector<Token> with_turn_end(std::vector<Token> tokens, const text::Tokenizer& tokenizer) {
@@ -92,7 +60,7 @@ void check_a_token_is_left(const engine::Request& request, int token_count) {
 }  // namespace
 
 Model::Model(const std::filesystem::path& path, std::string_view given, const ModelOptions& options)
-    : Model(path, given, open_rescaled(path, options), options) {}
+    : Model(path, given, open_audited(path, given, options), options) {}
 
 Model::Model(const std::filesystem::path& path, std::string_view given,
              checkpoint::Checkpoint checkpoint, const ModelOptions& options)
@@ -115,6 +83,7 @@ Model::Model(const std::filesystem::path& path, std::string_view given,
       engine_(checkpoint.architecture, checkpoint.tensors,
               engine_options(options.engine, token_count_, name_),
               load_thinner(options.spec_prefill, tokenizer_, options.engine)) {
+  checkpoint::enforce(audit_chat(checkpoint, options, tokenizer_, prompts_));
   log::info("loaded {} ({}) on {}, with a window of {} tokens", name_, checkpoint.formats,
             description().backend, description().context);
   log::info("the KV cache holds {} keys and {} values, in {} bytes a token",
@@ -127,6 +96,8 @@ Model::Model(const std::filesystem::path& path, std::string_view given,
                     "Drafting with the MTP head is off: it does not fit in the server's memory."};
   }
 }
+
+void Model::check_sanity() { probe_sanity(name_, tokenizer_, prompts_, engine_); }
 
 Reply Model::generate(Prompt prompt, const ReplyOptions& options, Wake wake) {
   // The engine would refuse it too, but only after an echo had spelled out every token.

@@ -34,6 +34,9 @@ class Model {
   // The most replies that can be running or waiting.
   int capacity() const { return capacity_; }
 
+  // Warns if the model writes noise. It takes a second at most.
+  void check_sanity();
+
   // Compiles the reply's grammar, if it has one, and returns without waiting for the engine. Throws
   // an Error for a format or a tool choice that cannot be enforced, and what Engine::submit does.
   Reply generate(Prompt prompt, const ReplyOptions& options, Wake wake);

@@ -32,15 +32,15 @@ std::vector<fs::path> without_heads(const std::vector<fs::path>& ggufs) {
   return models.empty() ? ggufs : models;
 }
 
-Checkpoint open_folder(const fs::path& folder) {
+fs::path find_gguf_in(const fs::path& folder) {
   const std::vector<fs::path> safetensors = list_files(folder, ".safetensors");
   const bool indexed = is_present(folder / "model.safetensors.index.json");
   std::vector<fs::path> ggufs = list_files(folder, ".gguf");
-  if (ggufs.empty() && (indexed || !safetensors.empty())) return open_hf(folder);
+  if (ggufs.empty() && (indexed || !safetensors.empty())) return {};
   // A GGUF model may have a draft head beside it, and the config.json that came with that.
   if (is_present(folder / "config.json") &&
       (safetensors.empty() ? indexed : !std::ranges::all_of(safetensors, is_head_file))) {
-    return open_hf(folder);
+    return {};
   }
   if (ggufs.empty()) {
     const bool pytorch = !list_files(folder, ".bin").empty() || !list_files(folder, ".pth").empty();
@@ -49,14 +49,14 @@ Checkpoint open_folder(const fs::path& folder) {
   }
 
   // If all are companions, opening one says best what is wrong.
-  if (std::ranges::all_of(ggufs, accompanies_a_model)) return open_gguf(ggufs.front());
+  if (std::ranges::all_of(ggufs, accompanies_a_model)) return ggufs.front();
   std::erase_if(ggufs, accompanies_a_model);
   if (ggufs.size() > 1) ggufs = without_heads(ggufs);
   if (ggufs.size() > 1) {
     fail("{}: expected one GGUF model, found {}, among them {} and {}; give the path of one",
          folder.string(), ggufs.size(), ggufs[0].filename().string(), ggufs[1].filename().string());
   }
-  return open_gguf(ggufs.front());
+  return ggufs.front();
 }
 
 // Afterwards, no text can become a token that the embedding has no row for.
@@ -98,9 +98,14 @@ void add_usual_stops(Checkpoint& checkpoint) {
   }
 }
 
-Checkpoint open_quietly(const fs::path& path) {
+fs::path find_gguf(const fs::path& path) {
   std::error_code error;
-  Checkpoint checkpoint = fs::is_directory(path, error) ? open_folder(path) : open_gguf(path);
+  return fs::is_directory(path, error) ? find_gguf_in(path) : path;
+}
+
+Checkpoint open_quietly(const fs::path& path) {
+  const fs::path gguf = find_gguf(path);
+  Checkpoint checkpoint = gguf.empty() ? open_hf(path) : open_gguf(gguf);
   fit_tokens_to_rows(checkpoint);
   return checkpoint;
 }

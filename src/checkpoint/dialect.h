@@ -58,6 +58,9 @@ Dialect gguf_dialect(const Family& family);
 TensorTable::KeyOf gguf_keys(std::span<const StoredTensor> tensors, std::span<const Mixer> layers,
                              bool declares_head);
 
+// In either container.
+bool is_vision_tensor(std::string_view name);
+
 // N in "blk.N.", or -1.
 int block_of(std::string_view name);
 

@@ -78,6 +78,13 @@ void refuse_foreign(const File& file, std::string_view expected) {
   fail("{}: expected {}, found {}", file.path().string(), expected, identify(start));
 }
 
+bool is_ollama_blob(const fs::path& path) {
+  constexpr std::string_view kStart = "sha256-";
+  const std::string name = path.filename();
+  return name.starts_with(kStart) && name.size() == kStart.size() + 64 &&
+         name.find_first_not_of("0123456789abcdef", kStart.size()) == std::string::npos;
+}
+
 std::string display_name(const fs::path& path) {
   std::error_code error;
   fs::path whole = fs::absolute(path, error).lexically_normal();

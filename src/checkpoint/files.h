@@ -26,6 +26,9 @@ void require_shards(const std::vector<std::filesystem::path>& shards);
 // Throws an Error that says what `file` seems to be instead of `expected`.
 [[noreturn]] void refuse_foreign(const File& file, std::string_view expected);
 
+// Whether the file is named as Ollama names its own: sha256-HASH.
+bool is_ollama_blob(const std::filesystem::path& path);
+
 // The last component of the path as typed; links are not followed, as a hub cache's end in hashes.
 std::string display_name(const std::filesystem::path& path);
 

@@ -66,7 +66,7 @@ Wording wording_of(Fault fault) {
     case Fault::template_missing:
       return {"template_missing", "--chat-template-file gives it one"};
     case Fault::template_broken:
-      return {"template_broken", "--chat-template-file replaces the model's template"};
+      return {"template_broken", ""};
     case Fault::does_not_fit:
       return {"does_not_fit", "Lower -c, -np or -ub, or use a smaller build of the model"};
     case Fault::hash_mismatch:

@@ -7,6 +7,9 @@
 
 namespace headrace::checkpoint {
 
+// The GGUF file that a file or a folder means, or nothing for a folder of safetensors.
+std::filesystem::path find_gguf(const std::filesystem::path& path);
+
 // A folder as transformers or MLX saves it.
 Checkpoint open_hf(const std::filesystem::path& folder);
 

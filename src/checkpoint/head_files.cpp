@@ -81,6 +81,10 @@ std::set<std::string> model_words(const fs::path& path) {
   return words;
 }
 
+bool names_an_encoding(const fs::path& path) {
+  return std::ranges::any_of(split_words(whole_stem(path)), is_encoding_word);
+}
+
 bool is_named_as_head(const fs::path& path) {
   return std::ranges::any_of(split_words(whole_stem(path)), is_head_word);
 }

@@ -19,6 +19,9 @@ std::string whole_stem(const std::filesystem::path& path);
 // The words of the file's name that say which model it is for: none for mtp-4bit.safetensors.
 std::set<std::string> model_words(const std::filesystem::path& path);
 
+// Whether a word of the name is one such as Q8_0 or BF16.
+bool names_an_encoding(const std::filesystem::path& path);
+
 // A hint only: whole models are called NAME-MTP-Q4_K_M.gguf too.
 bool is_named_as_head(const std::filesystem::path& path);
 

@@ -133,6 +133,20 @@ HeadSearch search_model_folder(const fs::path& folder, const Checkpoint& checkpo
   return search;
 }
 
+// Repositories keep the parts of a large file in a folder such as UD-Q8_K_XL/, and their heads
+// above.
+void add_heads_above(const fs::path& gguf, const Words& model, HeadSearch& search) {
+  std::error_code ignored;
+  const fs::path folder = fs::absolute(gguf, ignored).lexically_normal().parent_path();
+  if (!names_an_encoding(folder) || !std::ranges::includes(model, model_words(folder))) return;
+  for (const Neighbour& neighbour : list_neighbours(folder.parent_path(), model)) {
+    if (!neighbour.named_as_head || !std::ranges::includes(model, neighbour.words)) continue;
+    search.places.push_back({.files = neighbour.files,
+                             .claim = neighbour.words.empty() ? Claim::none : Claim::certain,
+                             .head_alone = neighbour.is_gguf()});
+  }
+}
+
 HeadSearch search_beside_gguf(const fs::path& gguf) {
   const fs::path folder = folder_of(gguf);
   const Words words = model_words(gguf);
@@ -167,6 +181,7 @@ HeadSearch search_beside_gguf(const fs::path& gguf) {
                              .claim = ours ? claim_by_name(neighbour) : Claim::none,
                              .head_alone = neighbour.is_gguf()});
   }
+  add_heads_above(gguf, words, search);
   return search;
 }
 

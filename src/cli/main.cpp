@@ -28,6 +28,7 @@
 #include "cli/draft_flags.h"
 #include "cli/eval_command.h"
 #include "cli/flags.h"
+#include "cli/inspect_command.h"
 #include "cli/kv_flags.h"
 #include "cli/prefill_flags.h"
 #include "text/utf8.h"
@@ -40,7 +41,7 @@ constexpr int kMaxTimeoutSeconds = 86400;
 constexpr int kMaxRepetitions = 10000;
 constexpr chat::Range kRopeScaleRange{1, 1024};
 constexpr std::string_view kNameACommand =
-    "name a command: serve, chat, cache, pull or bench; see headrace --help";
+    "name a command: serve, chat, cache, pull, inspect or bench; see headrace --help";
 
 // llama.cpp's short names of several letters, which CLI11 would read as runs of one-letter flags.
 constexpr std::array<std::pair<std::string_view, std::string_view>, 12> kShortNames{{
@@ -272,6 +273,13 @@ Flags pull_flags(PullOptions& options) {
   return flags;
 }
 
+Flags inspect_and_loading_flags(InspectOptions& options) {
+  Flags flags = inspect_flags(options);
+  add_loading(flags, options.loading, options.mtp);
+  add_cache(flags, options.loading, DiskTier::by_default);
+  return flags;
+}
+
 Flags bench_flags(BenchOptions& options) {
   using Output = BenchOptions::Output;
   Flags flags("bench", "Measure prefill and decode, as llama-bench does");
@@ -376,12 +384,14 @@ int run(std::span<char*> given) {
   ServeOptions serve;
   ChatOptions chat;
   PullOptions pull;
+  InspectOptions inspect;
   BenchOptions bench;
   CacheCommandOptions cache;
   EvalOptions eval;
   on_parsed(app, serve_flags(serve), serve, run_serve, status);
   on_parsed(app, chat_flags(chat), chat, run_chat, status);
   on_parsed(app, pull_flags(pull), pull, run_pull, status);
+  on_parsed(app, inspect_and_loading_flags(inspect), inspect, run_inspect, status);
   on_parsed(app, bench_flags(bench), bench, run_bench, status);
   on_parsed(app, cache_command_flags(cache), cache, run_cache, status);
   on_parsed(app, eval_flags(eval), eval, run_eval, status);

@@ -23,10 +23,12 @@ int run_pull(const PullOptions& options) {
   if (head.found) {
     log::info("`{}` now finds it", serve);
   } else {
-    log::warn("{}; to draft with this one, run `{} --mtp {}`",
-              head.in_cache ? "the model's folder is read-only, so the head is kept in the cache"
-                            : "the model has another draft head, which comes first",
-              serve, shell_word(head.file.string()));
+    log::warn(
+        "{}; to draft with this one, run `{} --mtp {}`",
+        head.in_cache
+            ? "the model's folder is read-only or is Ollama's, so the head is kept in the cache"
+            : "the model has another draft head, which comes first",
+        serve, shell_word(head.file.string()));
   }
   fmt::print("{}\n{}\n", head.model.string(), head.file.string());
   return 0;

@@ -59,6 +59,7 @@ int run_serve(const ServeOptions& options) {
   loading.draft_head = resolve_head(loading.draft_head, options.mtp);
   loading.spec_prefill = resolve_draft_model(loading.spec_prefill);
   model.emplace(hub::resolve_model(options.model), options.model, loading);
+  model->check_sanity();
   phase = Phase::serving;
   api.serve(*model);
   log::info("ready: the OpenAI API is at {0}/v1, and the Anthropic API at {0}", http.url());

@@ -7,6 +7,7 @@
 #include "base/system.h"
 #include "engine/drafting/drafter.h"
 #include "engine/limits.h"
+#include "engine/memory_plan.h"
 #include "engine/options.h"
 #include "model/decoder.h"
 
@@ -26,6 +27,10 @@ class LoadedModel {
   static std::unique_ptr<LoadedModel> load(const checkpoint::Architecture& architecture,
                                            checkpoint::DecoderTensors tensors, Options options,
                                            std::uint64_t memory = available_memory());
+
+  // Plans as `load` does, and reads no weight.
+  static Preview preview(const checkpoint::Architecture& architecture,
+                         checkpoint::DecoderTensors tensors, Options options);
 
   const model::Decoder& decoder() const { return decoder_; }
   const std::shared_ptr<ThreadPool>& pool() const { return pool_; }
@@ -49,6 +54,7 @@ class LoadedModel {
   std::unique_ptr<backend::Backend> backend_;
   model::Decoder decoder_;
   Description description_;
+  MemoryParts parts_;
 };
 
 }  // namespace headrace::engine

@@ -42,8 +42,13 @@ std::vector<std::string> Cache::commits() const {
   return commits;
 }
 
-std::vector<std::string> Cache::list(std::string_view commit) const {
-  const fs::path root = snapshot(commit);
+bool Cache::is_on_other_branch(std::string_view commit) const {
+  return std::ranges::any_of(list_below(folder_ / "refs"), [&](const std::string& revision) {
+    return revision != kMainBranch && read_ref(revision) == commit;
+  });
+}
+
+std::vector<std::string> list_below(const fs::path& root) {
   std::vector<std::string> paths;
   std::error_code ignored;
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(root, ignored)) {

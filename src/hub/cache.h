@@ -28,8 +28,9 @@ class Cache {
   // Those that have a snapshot: the main branch's, then the rest from the newest.
   std::vector<std::string> commits() const;
 
-  // The files that the snapshot really has: a link to nothing does not count.
-  std::vector<std::string> list(std::string_view commit) const;
+  // Whether a ref other than the main branch's leads to the commit.
+  bool is_on_other_branch(std::string_view commit) const;
+
   void link(std::string_view commit, std::string_view path, std::string_view etag) const;
 
   std::optional<std::string> read_ref(std::string_view revision) const;
@@ -38,6 +39,9 @@ class Cache {
  private:
   std::filesystem::path folder_;
 };
+
+// The files below a folder, relative to it. A link to nothing does not count.
+std::vector<std::string> list_below(const std::filesystem::path& root);
 
 [[noreturn]] void fail_in_cache(const std::filesystem::filesystem_error& error);
 

@@ -1,16 +1,12 @@
 #include "hub/download.h"
 
-#include <openssl/evp.h>
-
 #include <algorithm>
-#include <array>
-#include <memory>
 #include <span>
 
-#include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/progress.h"
+#include "hub/digest.h"
 #include "hub/output_file.h"
 
 namespace headrace::hub {
@@ -18,61 +14,13 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::size_t kReadBytes = std::size_t{1} << 20;
-constexpr std::uint64_t kQuietCheckBytes = std::uint64_t{1} << 30;
-
-// Computes what a file's etag should be.
-class Digest {
- public:
-  explicit Digest(const RemoteFile& file) {
-    const bool git = file.etag.size() == 40;
-    if (!context_ ||
-        EVP_DigestInit_ex(context_.get(), git ? EVP_sha1() : EVP_sha256(), nullptr) != 1) {
-      fail("{}: OpenSSL cannot compute its hash", file.path);
-    }
-    if (git) add(fmt::format("blob {}", file.size) + '\0');
-  }
-
-  void add(std::string_view bytes) { EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size()); }
-
-  void add_file(const fs::path& path, const std::string& label) {
-    const File file(path);
-    ProgressBar progress("checking " + label, file.size());
-    std::string buffer;
-    for (std::uint64_t done = 0; done < file.size(); done += buffer.size()) {
-      buffer.resize(std::min<std::uint64_t>(kReadBytes, file.size() - done));
-      file.read(done, std::as_writable_bytes(std::span(buffer)));
-      add(buffer);
-      if (file.size() > kQuietCheckBytes) progress.update(done + buffer.size());
-    }
-  }
-
-  std::string finish() {
-    std::array<unsigned char, EVP_MAX_MD_SIZE> bytes{};
-    unsigned count = 0;
-    EVP_DigestFinal_ex(context_.get(), bytes.data(), &count);
-    std::string hex;
-    for (const unsigned char byte : std::span(bytes).first(count)) {
-      hex += fmt::format("{:02x}", byte);
-    }
-    return hex;
-  }
-
- private:
-  std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context_{EVP_MD_CTX_new(), EVP_MD_CTX_free};
-};
-
 fs::path partial_blob(const Cache& cache, const RemoteFile& file) {
   return cache.blob(file.etag + ".incomplete");
 }
 
 bool holds(const fs::path& path, const RemoteFile& file) {
   if (!fs::exists(path)) return false;
-  if (size_of(path) == file.size) {
-    Digest digest(file);
-    digest.add_file(path, file.path);
-    if (digest.finish() == file.etag) return true;
-  }
+  if (size_of(path) == file.size && hash_like(file.etag, path, file.path) == file.etag) return true;
   log::warn("{}: the copy in the cache is damaged, and will be replaced", file.path);
   fs::remove(path);
   return false;
@@ -140,13 +88,15 @@ std::uint64_t missing_bytes(const Cache& cache, std::string_view commit,
 
 }  // namespace
 
-void download(Remote& remote, const Cache& cache, const std::vector<std::string>& paths) {
+std::vector<RemoteFile> download(Remote& remote, const Cache& cache,
+                                 const std::vector<std::string>& paths) {
   std::vector<RemoteFile> files;
   files.reserve(paths.size());
   for (const std::string& path : paths) files.push_back(remote.describe(path));
   require_space(cache.folder(), missing_bytes(cache, remote.commit(), files),
                 "HF_HUB_CACHE moves the cache");
   for (const RemoteFile& file : files) fetch(remote, cache, file);
+  return files;
 }
 
 }  // namespace headrace::hub

@@ -9,6 +9,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "checkpoint/draft_head.h"
+#include "checkpoint/files.h"
 #include "checkpoint/safetensors.h"
 #include "hub/ascii.h"
 #include "hub/head_file.h"
@@ -28,8 +29,7 @@ namespace fs = std::filesystem;
 
 // The head as files of the repository, which it puts in the cache. Empty if it has to be cut out.
 std::optional<fs::path> keep_as_it_is(Snapshot& snapshot, const HeadTensors& head) {
-  const Cache cache(snapshot.name().repository);
-  if (head.in_shards && find_whole_model(snapshot.name(), cache, snapshot.commit())) {
+  if (head.in_shards && find_whole_model(snapshot.name(), snapshot.folder())) {
     return snapshot.folder();
   }
   if (!head.alone || head.files.size() > 1) return std::nullopt;
@@ -120,7 +120,7 @@ class HeadPull {
         file_(fs::absolute(checkpoint::fetched_head_path(model_))) {}
 
   PulledHead run() {
-    if (!is_writable(file_.parent_path()) && !usable_origin()) file_ = cache_file_;
+    if (!can_write_beside() && !usable_origin()) file_ = cache_file_;
     const std::optional<HeadOrigin> present = usable_origin();
     if (!present) require_replaceable(file_);
     bool written = false;
@@ -129,7 +129,7 @@ class HeadPull {
     } catch (const Unavailable& reason) {
       const Cache cache(source_.repository);
       const std::optional<std::string> commit = cache.read_ref(kMainBranch);
-      if (!present && !(commit && find_whole_model(source_, cache, *commit))) throw;
+      if (!present && !(commit && find_whole_model(source_, cache.snapshot(*commit)))) throw;
       log::warn("{}; {}", reason.what(),
                 present ? "keeping the draft head that was fetched before"
                         : "using the copy in the cache");
@@ -143,6 +143,11 @@ class HeadPull {
   }
 
  private:
+  // Ollama deletes what it does not know from among its blobs.
+  bool can_write_beside() const {
+    return is_writable(file_.parent_path()) && !checkpoint::is_ollama_blob(model_);
+  }
+
   std::string problem_with(const fs::path& file) const {
     const checkpoint::DraftHead head =
         checkpoint::find_draft_head(model_, checkpoint_, {.path = file});
@@ -164,7 +169,7 @@ class HeadPull {
     if (present && present->etags == origin_of(snapshot, *head).etags) return false;
     check_fit(*head, source_, checkpoint_.architecture);
 
-    if (!is_writable(file_.parent_path())) file_ = cache_file_;
+    if (!can_write_beside()) file_ = cache_file_;
     if (file_ == cache_file_) snapshot.keep({});
     write_head_file(snapshot, *head, file_, [&](const fs::path& partial) {
       if (const std::string problem = problem_with(partial); !problem.empty()) {
@@ -208,10 +213,7 @@ PulledHead pull_with_draft_head(std::string_view model, std::string_view source)
     fail("expected ORG/NAME, a checkpoint in safetensors, as the head's source; found '{}'",
          excerpt(source));
   }
-  const std::optional<ModelName> on_hub =
-      parse_unless_path(model, "a model's folder, a .gguf file");
-  const bool newest = on_hub && !looks_like_path(*on_hub);
-  return HeadPull(newest ? pull(model) : resolve_model(model), *name).run();
+  return HeadPull(resolve_newest(model), *name).run();
 } catch (const fs::filesystem_error& error) {
   fail("{}: cannot store the draft head: {}", error.path1().string(), error.code().message());
 }

@@ -4,12 +4,20 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace headrace::hub {
 
 // The folder or GGUF file that a MODEL argument means. A path that exists is returned as it is.
-// ORG/NAME[:QUANT] is taken from the cache, with no request, if it is whole there, else pulled.
+// A name is taken from the hub's cache, LM Studio or Ollama, with no request, if it is whole there.
+// Otherwise it is pulled.
 std::filesystem::path resolve_model(std::string_view model);
+
+// The same, but a model in the hub's cache is first brought up to date.
+std::filesystem::path resolve_newest(std::string_view model);
+
+// The files in a model's folder that `pull` would fetch with its safetensors.
+std::vector<std::filesystem::path> list_metadata(const std::filesystem::path& folder);
 
 // Downloads what it takes to serve ORG/NAME[:QUANT], with its draft head if that is a side file.
 // Returns the snapshot's folder or its GGUF file (the first, if it is split). Falls back on the

@@ -25,6 +25,11 @@ bool is_name(std::string_view name) {
 }  // namespace
 
 std::optional<ModelName> parse_model_name(std::string_view text) {
+  // As Ollama and a browser spell it.
+  for (const std::string_view start : {"https://huggingface.co/", "huggingface.co/", "hf.co/"}) {
+    if (text.starts_with(start) && std::ranges::count(text, '/') > 1)
+      text.remove_prefix(start.size());
+  }
   const std::size_t colon = text.find(':');
   const std::string_view repository = text.substr(0, colon);
   const std::string_view quant = colon == text.npos ? "" : text.substr(colon + 1);
@@ -33,7 +38,7 @@ std::optional<ModelName> parse_model_name(std::string_view text) {
       !is_name(repository.substr(slash + 1)) || (colon != text.npos && quant.empty())) {
     return std::nullopt;
   }
-  return ModelName{std::string(repository), std::string(quant)};
+  return ModelName{std::string(repository), std::string(quant == "latest" ? "" : quant)};
 }
 
 std::optional<ModelName> parse_unless_path(std::string_view text, std::string_view paths) {
@@ -65,5 +70,7 @@ bool is_contained(std::string_view path) {
 }
 
 bool is_commit(std::string_view text) { return is_hex(text, kCommitDigits); }
+
+bool is_etag(std::string_view text) { return is_hex(text, 40) || is_hex(text, 64); }
 
 }  // namespace headrace::hub

@@ -28,5 +28,6 @@ bool looks_like_path(const ModelName& name);
 bool is_contained(std::string_view path);
 
 bool is_commit(std::string_view text);
+bool is_etag(std::string_view text);
 
 }  // namespace headrace::hub

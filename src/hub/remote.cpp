@@ -193,7 +193,7 @@ RemoteFile Remote::describe(const std::string& path) {
   if (etag.empty()) etag = response.header("ETag");
   if (etag.starts_with("W/")) etag.remove_prefix(2);
   etag = trim(etag, "\"");
-  if (!is_hex(etag, 40) && !is_hex(etag, 64)) {
+  if (!is_etag(etag)) {
     fail("{}: expected an etag of 40 or 64 hex digits, found '{}'", subject, excerpt(etag));
   }
 

@@ -27,6 +27,8 @@ constexpr auto kHeadQuants = std::to_array<std::string_view>({"Q8_0", "Q4_K_M", 
 constexpr auto kMetadata = std::to_array<std::string_view>(
     {kConfig, "generation_config.json", "tokenizer.json", "tokenizer_config.json",
      "added_tokens.json", "special_tokens_map.json", "chat_template.jinja", "chat_template.json",
+     "quantize_config.json", "quant_config.json", "hf_quant_config.json",
+     "preprocessor_config.json", "video_preprocessor_config.json", "processor_config.json",
      kIndex});
 // Read only where there is no tokenizer.json.
 constexpr auto kOlderTokenizer = std::to_array<std::string_view>({"vocab.json", "merges.txt"});
@@ -186,25 +188,33 @@ bool are_named_as_heads(const Paths& files) {
   return !files.empty() && std::ranges::all_of(files, is_named_as_head);
 }
 
-Selection select_safetensors(const Paths& paths) {
-  Selection selection;
-  const auto add = [&](std::string_view file) {
-    if (contains(paths, file)) selection.metadata.emplace_back(file);
-  };
-  std::ranges::for_each(kMetadata, add);
-  if (!contains(paths, "tokenizer.json")) std::ranges::for_each(kOlderTokenizer, add);
-  if (!contains(paths, kIndex)) selection.weights = unindexed_shards(paths);
-  return selection;
-}
-
 }  // namespace
 
 bool contains(const Paths& paths, std::string_view path) {
   return std::ranges::find(paths, path) != paths.end();
 }
 
+std::string list_some(const Paths& paths) {
+  constexpr std::size_t kShown = 4;
+  std::string list;
+  for (std::size_t i = 0; i < std::min(paths.size(), kShown); ++i)
+    list += (i == 0 ? "" : ", ") + paths[i];
+  return paths.size() > kShown ? fmt::format("{} and {} more", list, paths.size() - kShown) : list;
+}
+
+Paths select_metadata(const Paths& paths) {
+  Paths metadata;
+  const auto add = [&](std::string_view file) {
+    if (contains(paths, file)) metadata.emplace_back(file);
+  };
+  std::ranges::for_each(kMetadata, add);
+  if (!contains(paths, "tokenizer.json")) std::ranges::for_each(kOlderTokenizer, add);
+  return metadata;
+}
+
 Selection select_files(const ModelName& name, const Paths& paths) {
-  Selection selection = select_safetensors(paths);
+  Selection selection{.metadata = select_metadata(paths),
+                      .weights = contains(paths, kIndex) ? Paths() : unindexed_shards(paths)};
   const bool has_safetensors =
       contains(paths, kConfig) && (contains(paths, kIndex) || !selection.weights.empty());
   const bool has_gguf = std::ranges::any_of(paths, is_model_gguf);
@@ -245,10 +255,8 @@ Paths select_own_head(const Selection& selection, const fs::path& snapshot, cons
   return heads.empty() || std::ranges::any_of(heads, is_selected) ? Paths() : heads.front();
 }
 
-std::optional<fs::path> find_whole_model(const ModelName& name, const Cache& cache,
-                                         std::string_view commit) try {
-  const Paths paths = cache.list(commit);
-  const fs::path snapshot = cache.snapshot(commit);
+std::optional<fs::path> find_whole_model(const ModelName& name, const fs::path& snapshot) try {
+  const Paths paths = list_below(snapshot);
   Selection selection = select_files(name, paths);
   if (selection.weights.empty()) selection.weights = indexed_shards(name, snapshot, paths);
   // The head may have been fetched alone.

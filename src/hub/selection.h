@@ -22,6 +22,12 @@ inline constexpr std::string_view kIndex = "model.safetensors.index.json";
 
 bool contains(const Paths& paths, std::string_view path);
 
+// For a message: the first few, and how many more there are.
+std::string list_some(const Paths& paths);
+
+// Those of the files that go with safetensors: the settings, the tokenizer and the index.
+Paths select_metadata(const Paths& paths);
+
 struct Selection {
   Paths metadata;  // Empty for GGUF, which holds its own.
   Paths weights;   // Empty while the index, which is among the metadata, has yet to name them.
@@ -44,9 +50,9 @@ Paths indexed_shards(const ModelName& name, const std::filesystem::path& snapsho
 Paths select_own_head(const Selection& selection, const std::filesystem::path& snapshot,
                       const Paths& paths);
 
-// The model's folder or GGUF file, if the cache has all of its weights at that commit.
-std::optional<std::filesystem::path> find_whole_model(const ModelName& name, const Cache& cache,
-                                                      std::string_view commit);
+// The model's folder or GGUF file, if a copy of the repository has all of its weights.
+std::optional<std::filesystem::path> find_whole_model(const ModelName& name,
+                                                      const std::filesystem::path& snapshot);
 
 bool has_tokenizer(const std::filesystem::path& snapshot);
 

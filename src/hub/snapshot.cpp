@@ -28,7 +28,7 @@ Snapshot::Snapshot(const ModelName& name, std::string commit)
     : name_(name),
       cache_(name.repository),
       commit_(std::move(commit)),
-      paths_(cache_.list(commit_)) {}
+      paths_(list_below(cache_.snapshot(commit_))) {}
 
 std::string Snapshot::label(std::string_view path) const {
   return fmt::format("{}/{}", name_.repository, path);
