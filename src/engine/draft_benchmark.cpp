@@ -115,6 +115,7 @@ void DraftBenchmark::run(const Limits& limits, Drafters drafters, int tokens, Ru
     request.prompt.assign(text.begin(), text.begin() + prompt_length_);
     request.sampling.seed = scribes.size();
     request.sampling.top_k = 20;
+    request.cache.reuse = false;
     scribes.push_back(std::make_shared<Scribe>(text, prompt_length_));
     scheduler.add(std::make_unique<Job>(std::move(request), scribes.back(), Ticket(),
                                         model_.description().context));

@@ -4,7 +4,9 @@
 #include <condition_variable>
 #include <mutex>
 #include <thread>
+#include <utility>
 
+#include "base/log.h"
 #include "engine/loaded_model.h"
 #include "engine/scheduler.h"
 
@@ -44,7 +46,9 @@ class Engine::Impl {
         thinner_(std::move(thinner)),
         model_(LoadedModel::load(architecture, tensors,
                                  thinner_ ? thinner_->beside(options) : options)),
-        scheduler_(model_->decoder(), model_->limits(), model_->make_drafters()),
+        description_(model_->description()),
+        scheduler_(model_->decoder(), model_->limits(), model_->make_drafters(), steady_seconds,
+                   open_disk(options.cache), thinner_.get()),
         thread_([this] { run(); }) {}
 
   Impl(const Impl&) = delete;
@@ -59,7 +63,7 @@ class Engine::Impl {
     thread_.join();
   }
 
-  const Description& description() const { return model_->description(); }
+  const Description& description() const { return description_; }
 
   Ticket submit(Request request, std::shared_ptr<Listener> listener) {
     validate(request);
@@ -80,6 +84,19 @@ class Engine::Impl {
   }
 
  private:
+  std::unique_ptr<DiskStore> open_disk(const CacheOptions& options) {
+    if (!options.on_disk()) return nullptr;
+    const backend::Backend& backend = model_->decoder().backend();
+    auto disk = DiskStore::open({.folder = options.folder,
+                                 .cap = options.disk,
+                                 .fingerprint = backend.fingerprint(),
+                                 .model_name = options.model_name,
+                                 .page_bytes = backend.footprint().kv_page,
+                                 .state_bytes = backend.footprint().snapshot});
+    if (disk) description_.cache_disk = disk->cap();
+    return disk;
+  }
+
   void validate(const Request& request) const {
     const int length = static_cast<int>(request.prompt.size());
     if (length == 0) fail("the prompt is empty");
@@ -102,22 +119,32 @@ class Engine::Impl {
         scheduler_.finish_all(Finish::failed, failure.what());
       }
     }
-    scheduler_.finish_all(Finish::cancelled);
+    try {
+      scheduler_.finish_all(Finish::cancelled);
+      scheduler_.save_cache();
+    } catch (const std::exception& failure) {
+      log::warn("the prefix cache was not saved: {}", failure.what());
+    }
   }
 
   // Sleeps until there is work. Returns false when it is time to stop.
   bool take_arrivals() {
     std::unique_lock lock(mutex_);
-    wake_.wait(lock, [&] { return stopping_ || !arrivals_.empty() || !scheduler_.idle(); });
-    for (auto& job : arrivals_) scheduler_.add(std::move(job));
-    arrivals_.clear();
-    return !stopping_;
+    wake_.wait(lock, [&] {
+      return stopping_ || !arrivals_.empty() || !scheduler_.idle() || scheduler_.has_chores();
+    });
+    std::vector<std::unique_ptr<Job>> arrivals = std::exchange(arrivals_, {});
+    const bool go_on = !stopping_;
+    lock.unlock();
+    for (auto& job : arrivals) scheduler_.add(std::move(job));
+    return go_on;
   }
 
   const int queue_;
   std::atomic<int> open_ = 0;
   std::unique_ptr<Thinner> thinner_;
   std::unique_ptr<LoadedModel> model_;
+  Description description_;
   Scheduler scheduler_;
 
   std::mutex mutex_;

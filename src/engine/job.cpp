@@ -29,6 +29,31 @@ Job::Job(Request request, std::shared_ptr<Listener> listener, Ticket ticket, int
   request_.max_tokens = std::min(request_.max_tokens, context - prompt_length_);
 }
 
+bool Job::is_landmark(Token token) const {
+  return cacheable_ > length_ && std::ranges::count(request_.cache.reply_landmarks, token) > 0;
+}
+
+bool Job::may_be_thinned() const {
+  return request_.thin && !request_.score_prompt && most_read_ == 0 && positions_.empty();
+}
+
+void Job::thin(std::vector<int> kept, int cached) {
+  dropped_ = prompt_length_ - static_cast<int>(kept.size());
+  if (dropped_ == 0) return;
+  // Whatever else happens to be kept is exact too, but caching it would change the next choice.
+  std::ranges::sort(request_.essential, {}, &TokenRange::first);
+  for (const auto& [first, end] : request_.essential) {
+    if (first <= cached) cached = std::max(cached, end);
+  }
+  cache_no_more_than(cached);
+
+  positions_ = std::move(kept);
+  length_ = prompt_length_ -= dropped_;
+  for (int index = 0; index < length_; ++index) tokens_[index] = tokens_[positions_[index]];
+  tokens_.resize(length_);
+  next_scored_ = length_ - 1;
+}
+
 backend::SampleRequest Job::request_after(int index) const {
   backend::SampleRequest sample;
   sample.params = &request_.sampling;
@@ -90,7 +115,8 @@ bool Job::push_draft(Token token) {
   const backend::SampleRequest& choice = choices_.back();
   const bool possible =
       choice.forced ? token == *choice.forced : (choice.allowed[token / 32] >> token % 32 & 1) != 0;
-  if (!possible || is_stop(token) || drafts() >= draft_room()) return false;
+  // The state before a landmark is at hand only if a round ends there.
+  if (!possible || is_stop(token) || is_landmark(token) || drafts() >= draft_room()) return false;
 
   if (request_.constraint) request_.constraint->advance(token);
   tokens_.push_back(token);
@@ -169,10 +195,17 @@ void Job::admitted() {
   if (!admitted_) admitted_ = Time::clock::now();
 }
 
+void Job::started(const Reuse& reuse) {
+  if (cached_) return;
+  cached_ = reuse.cached;
+  listener_->on_start(reuse);
+}
+
 void Job::read(int tokens) {
   if (tokens <= most_read_ || tokens > prompt_length_) return;
   most_read_ = tokens;
-  listener_->on_progress(tokens, milliseconds(admitted_.value_or(submitted_), Time::clock::now()));
+  listener_->on_progress(position(tokens - 1) + 1,
+                         milliseconds(admitted_.value_or(submitted_), Time::clock::now()));
 }
 
 void Job::finish(Finish reason, std::string error) {
@@ -181,7 +214,9 @@ void Job::finish(Finish reason, std::string error) {
   const Outcome outcome{
       .finish = reason,
       .error = std::move(error),
-      .prompt_tokens = prompt_length_,
+      .prompt_tokens = prompt_length_ + dropped_,
+      .cached_tokens = cached_.value_or(0),
+      .dropped_tokens = dropped_,
       .reply_tokens = reply_length(),
       .queue_ms = milliseconds(submitted_, admitted_.value_or(now)),
       .prompt_ms = milliseconds(admitted_.value_or(now), first_token_.value_or(now)),

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <exception>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <span>
@@ -26,6 +28,7 @@ class Job {
   // The prompt, then the reply, then any drafts.
   std::span<const Token> tokens() const { return tokens_; }
   int length() const { return length_; }  // Without the drafts.
+  int prompt_length() const { return prompt_length_; }
   int reply_length() const { return length_ - prompt_length_; }
   int most_length() const { return prompt_length_ + request_.max_tokens; }
   int drafts() const { return static_cast<int>(tokens_.size()) - length_; }
@@ -33,6 +36,25 @@ class Job {
   backend::Role role(int index) const {
     return index < prompt_length_ ? backend::Role::prompt : backend::Role::reply;
   }
+
+  // Where a token stands in the text, which is further on if the prompt was thinned.
+  int position(int index) const {
+    return index < std::ssize(positions_) ? positions_[index] : index + dropped_;
+  }
+
+  const CacheHints& cache() const { return request_.cache; }
+  // How many of its first tokens the prefix cache may hold.
+  int cacheable() const { return cacheable_; }
+  void cache_no_more_than(int tokens) { cacheable_ = std::min(cacheable_, tokens); }
+  // How many need no row, since nothing is wanted of their logits.
+  int skippable() const { return next_scored_ + 1 < prompt_length_ ? next_scored_ : length_ - 1; }
+  // Whether the state is saved before this token, should it come next in the reply.
+  bool is_landmark(Token token) const;
+
+  bool may_be_thinned() const;
+  std::span<const TokenRange> essential() const { return request_.essential; }
+  // Cuts the prompt down to the tokens at these indices. The first `cached` are read already.
+  void thin(std::vector<int> kept, int cached);
 
   // Whether the row at `index` must score the prompt token after it. One that is being computed a
   // second time need not.
@@ -46,6 +68,10 @@ class Job {
 
   // How many drafts the reply has room for.
   int draft_room() const;
+  // Drafters follow it for its own drafts, or for those of requests that will resume it.
+  bool followed_by_drafters() const {
+    return request_.draft && (draft_room() > 0 || cacheable_ > 0);
+  }
   // Refuses a token that could not be chosen here, or after which none could.
   bool push_draft(Token token);
   void drop_drafts();
@@ -57,6 +83,8 @@ class Job {
   int take_verified(std::span<const Sample> samples);
 
   void admitted();
+  // Reports what the cache had, unless the job has started before.
+  void started(const Reuse& reuse);
   // Reports that this many tokens are read, unless they are being read again.
   void read(int tokens);
   void finish(Finish reason, std::string error = {});
@@ -88,6 +116,10 @@ class Job {
   int length_;
   int next_scored_;  // The first prompt row whose successor has yet to be scored.
   int most_read_ = 0;
+  int cacheable_ = std::numeric_limits<int>::max();
+  std::optional<int> cached_;
+  std::vector<int> positions_;  // Of a thinned prompt's tokens.
+  int dropped_ = 0;
   std::span<const std::uint32_t> real_tokens_;
   std::vector<backend::SampleRequest> choices_;    // For each depth.
   std::vector<std::vector<std::uint32_t>> masks_;  // Likewise.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/backend.h"
+#include "engine/cache/budget.h"
 #include "engine/options.h"
 
 namespace headrace::engine {
@@ -14,6 +15,7 @@ struct Limits {
   int token_count = 0;
   int shortlist = 0;  // Tokens that the draft head chooses among.
   DraftOptions drafts;
+  CacheBudget cache = {};
 };
 
 }  // namespace headrace::engine

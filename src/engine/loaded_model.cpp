@@ -11,7 +11,6 @@
 #include "base/system.h"
 #include "engine/drafting/copy_drafter.h"
 #include "engine/drafting/head_drafter.h"
-#include "engine/memory_plan.h"
 
 namespace headrace::engine {
 namespace {
@@ -94,6 +93,13 @@ std::unique_ptr<LoadedModel> LoadedModel::load(const checkpoint::Architecture& a
   return model;
 }
 
+Preview LoadedModel::preview(const checkpoint::Architecture& architecture,
+                             checkpoint::DecoderTensors tensors, Options options) {
+  options.drafts = drafts_in_force(options, tensors.draft_head.has_value());
+  const auto model = plan(architecture, tensors, options, available_memory());
+  return {model->description_, model->limits_.capacity.sequences, model->parts_};
+}
+
 std::unique_ptr<LoadedModel> LoadedModel::plan(const checkpoint::Architecture& architecture,
                                                checkpoint::DecoderTensors& tensors,
                                                const Options& options, std::uint64_t memory) {
@@ -146,9 +152,13 @@ LoadedModel::LoadedModel(const checkpoint::Architecture& architecture,
       plan_memory({.footprint = footprint,
                    .sequences = limits_.capacity.sequences,
                    .model_context = std::min(architecture.context, kMaxContext),
-                   .asked_context = in_range("the window", options.context, 0, kMaxContext)},
+                   .asked_context = in_range("the window", options.context, 0, kMaxContext),
+                   .cache_ram = options.cache.ram.value_or(kDefaultCacheRam),
+                   .cache_on_disk = options.cache.on_disk()},
                   memory);
+  parts_ = fitted.parts;
   limits_.kv_pages = fitted.kv_pages;
+  limits_.cache = fitted.cache;
   description_ = {.backend = backend_->name(),
                   .threads = pool_->size(),
                   .context = fitted.context,
@@ -156,6 +166,7 @@ LoadedModel::LoadedModel(const checkpoint::Architecture& architecture,
                   .weight_bytes = footprint.weights,
                   .step_bytes = decoder_.weights().step_bytes,
                   .kv_bytes_per_token = footprint.kv_page / backend::kPageTokens,
+                  .cache_ram = fitted.cache.ram,
                   .drafts = limits_.drafts};
 }
 

@@ -37,6 +37,8 @@ struct CacheOptions {
   std::filesystem::path folder;       // Empty: no disk tier.
   std::optional<std::uint64_t> disk;  // In bytes, for the whole folder. None: the default cap.
   std::string model_name;             // For listings.
+
+  bool on_disk() const { return !folder.empty() && disk != 0; }
 };
 
 // Only the KV types change a reply's bits.

@@ -1,14 +1,19 @@
 #include "engine/prompt_pass.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "engine/turns.h"
 
 namespace headrace::engine {
 
 PromptPass::PromptPass(const model::Decoder& decoder, const Limits& limits, Speculator& speculator,
-                       std::span<const std::uint32_t> real_tokens)
-    : decoder_(decoder), limits_(limits), speculator_(speculator), real_tokens_(real_tokens) {}
+                       PrefixCache& cache, std::span<const std::uint32_t> real_tokens)
+    : decoder_(decoder),
+      limits_(limits),
+      speculator_(speculator),
+      cache_(cache),
+      real_tokens_(real_tokens) {}
 
 bool PromptPass::holds(const Stream& stream) const {
   return std::ranges::count(parts_, &stream, &Part::stream) > 0;
@@ -40,7 +45,7 @@ void PromptPass::add(Stream& stream, int rows) {
   if (job.finished()) return;
 
   lists_.sequences.push_back({stream.state, stream.pages});
-  Part part{&stream};
+  Part part{.stream = &stream, .before = cache_.snapshot(stream)};
   for (int index = stream.computed; part.rows < rows; ++index, ++part.rows) {
     const bool last = index + 1 == job.length();
     const bool wants_logits = last || job.scores(index);
@@ -49,12 +54,16 @@ void PromptPass::add(Stream& stream, int rows) {
       lists_.samples.push_back(last ? job.choosing(0) : job.scoring(index));
       ++part.samples;
     }
-    backend::Row& row = lists_.add_row(job.tokens()[index], index, job.role(index));
+    backend::Row& row = lists_.add_row(job, index);
     row.wants_logits = wants_logits;
     row.wants_hidden = speculator_.wants_hidden(stream, index);
     part.hidden_rows += row.wants_hidden ? 1 : 0;
+    if (Bytes room = cache_.room_for_snapshot(stream, index + 1)) {
+      row.snapshot = span_of(*room);
+      part.snapshots.emplace_back(index + 1, std::move(room));
+    }
   }
-  if (part.rows > 0) parts_.push_back(part);
+  if (part.rows > 0) parts_.push_back(std::move(part));
 }
 
 void PromptPass::advance() {
@@ -67,7 +76,8 @@ void PromptPass::report(const backend::StepResult& result) {
   progress_.clear();
   int sample = 0;
   std::span<const float> hidden = result.hidden;
-  for (const Part& part : parts_) {
+  std::vector<Part> parts = std::exchange(parts_, {});
+  for (const Part& part : parts) {
     Stream& stream = *part.stream;
     stream.computed += part.rows;
     stream.job->guard([&] { stream.job->read(stream.computed); });
@@ -79,13 +89,21 @@ void PromptPass::report(const backend::StepResult& result) {
                          chooses ? std::optional(sample - 1) : std::nullopt});
     hidden = hidden.subspan(progress_.back().hidden.size());
   }
-  parts_.clear();
   speculator_.observe(progress_);
+  for (Part& part : parts) {
+    for (auto& [tokens, state] : part.snapshots)
+      cache_.keep(*part.stream, tokens, std::move(state));
+    cache_.note_progress(*part.stream);
+  }
 }
 
 void PromptPass::drop_if_abandoned() {
   const auto finished = [](const Part& part) { return part.stream->job->finished(); };
-  if (std::ranges::all_of(parts_, finished)) parts_.clear();
+  if (!std::ranges::all_of(parts_, finished)) return;
+  for (Part& part : std::exchange(parts_, {})) {
+    part.stream->intact = false;
+    cache_.keep(*part.stream, part.stream->computed, std::move(part.before));
+  }
 }
 
 }  // namespace headrace::engine

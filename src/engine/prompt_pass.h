@@ -2,8 +2,10 @@
 
 #include <cstdint>
 #include <span>
+#include <utility>
 #include <vector>
 
+#include "engine/cache/prefix_cache.h"
 #include "engine/drafting/speculator.h"
 #include "engine/limits.h"
 #include "engine/stream.h"
@@ -16,7 +18,7 @@ namespace headrace::engine {
 class PromptPass {
  public:
   PromptPass(const model::Decoder& decoder, const Limits& limits, Speculator& speculator,
-             std::span<const std::uint32_t> real_tokens);
+             PrefixCache& cache, std::span<const std::uint32_t> real_tokens);
 
   bool under_way() const { return !parts_.empty(); }
   // If so, its memory is in use until the pass ends.
@@ -35,6 +37,8 @@ class PromptPass {
     int rows = 0;
     int samples = 0;
     int hidden_rows = 0;
+    Bytes before = {};  // The state at its start, for a pass that is dropped half way through.
+    std::vector<std::pair<int, Bytes>> snapshots = {};  // Each after that many tokens.
   };
 
   void add(Stream& stream, int rows);
@@ -43,6 +47,7 @@ class PromptPass {
   const model::Decoder& decoder_;
   const Limits& limits_;
   Speculator& speculator_;
+  PrefixCache& cache_;
   std::span<const std::uint32_t> real_tokens_;
   std::vector<Part> parts_;
   StepLists lists_;

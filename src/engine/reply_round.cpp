@@ -56,7 +56,7 @@ void ReplyRound::add(Stream& stream) {
   lists_.sequences.push_back({stream.state, stream.pages});
   for (int depth = 0; depth < part.rows; ++depth) {
     const int index = stream.computed + depth;
-    backend::Row& row = lists_.add_row(job.tokens()[index], index, job.role(index));
+    backend::Row& row = lists_.add_row(job, index);
     row.wants_logits = true;
     row.wants_hidden = part.wants_hidden;
     row.tentative = depth > 0;
@@ -73,7 +73,8 @@ void ReplyRound::report(const backend::StepResult& result) {
     int kept = 0;
     job.guard([&] { kept = job.take_verified(result.samples.subspan(part.first_row, part.rows)); });
     const int width = part.wants_hidden ? limits_.hidden : 0;
-    if (!job.finished()) {
+    stream.intact = kept > 0;
+    if (stream.intact) {
       // The keys and values of rejected rows are simply overwritten.
       decoder_.backend().accept(stream.state, kept - 1);
       stream.computed += kept;

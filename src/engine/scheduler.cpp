@@ -10,6 +10,7 @@ namespace headrace::engine {
 namespace {
 
 using backend::pages_for;
+using Phase = Stream::Phase;
 
 // The replies' share of time while prompts are being read, and when one side is all background.
 constexpr double kReplyShare = 3.0 / 8;
@@ -25,22 +26,32 @@ bool all_background(const std::vector<Stream*>& streams) {
   return std::ranges::all_of(streams, [](const Stream* one) { return one->job->background(); });
 }
 
+Thinner::Prompt prompt_of(const Stream& stream) {
+  return {stream.job->tokens(), stream.computed, stream.job->essential()};
+}
+
 }  // namespace
 
 Scheduler::Scheduler(const model::Decoder& decoder, const Limits& limits, Drafters drafters,
-                     const Clock& clock)
-    : backend_(decoder.backend()),
-      limits_(limits),
+                     const Clock& clock, std::unique_ptr<DiskStore> disk, Thinner* thinner)
+    : limits_(limits),
       clock_(clock),
       real_tokens_(mask_of_real_tokens(limits)),
+      thinner_(thinner),
+      cache_(decoder.backend(), limits, std::move(disk)),
       speculator_(std::move(drafters), limits_, clock),
-      pass_(decoder, limits_, speculator_, real_tokens_),
+      pass_(decoder, limits_, speculator_, cache_, real_tokens_),
       round_(decoder, limits_, speculator_, real_tokens_, clock) {
-  // Both are stacks, so memory that has been touched is used again before any that has not.
-  for (int page = limits.kv_pages; page-- > 0;) free_pages_.push_back(page);
+  // A stack, so memory that has been touched is used again before any that has not.
   for (int slot = limits.capacity.sequences; slot-- > 0;) {
     free_states_.push_back(backend::StateId{slot});
   }
+}
+
+void Scheduler::add(std::unique_ptr<Job> job) {
+  cache_.enrol(*job);
+  const int unread = job->length() - cache_.find(*job).length;
+  waiting_.push_back({std::move(job), unread});
 }
 
 void Scheduler::step() {
@@ -61,10 +72,14 @@ void Scheduler::step() {
   }
   if (!shared) owed_to_replies_ = 0;
   retire();
+  cache_.tend(idle());
 }
 
 void Scheduler::finish_all(Finish reason, const std::string& error) {
-  for (const Stream& stream : running_) stream.job->finish(reason, error);
+  for (Stream& stream : running_) {
+    stream.job->finish(reason, error);
+    if (reason == Finish::failed) stream.intact = false;
+  }
   for (const auto& job : evicted_) job->finish(reason, error);
   for (const Waiting& waiting : waiting_) waiting.job->finish(reason, error);
   retire();
@@ -86,17 +101,9 @@ void Scheduler::retire() {
   std::erase_if(waiting_, [&](const Waiting& waiting) { return over(*waiting.job); });
 }
 
-// Returns whether it now has pages for that many tokens.
-bool Scheduler::take_pages(Stream& stream, int tokens) {
-  while (std::ssize(stream.pages) < pages_for(tokens) && !free_pages_.empty()) {
-    stream.pages.push_back(free_pages_.back());
-    free_pages_.pop_back();
-  }
-  return std::ssize(stream.pages) >= pages_for(tokens);
-}
-
 void Scheduler::release(Stream& stream) {
-  free_pages_.insert(free_pages_.end(), stream.pages.rbegin(), stream.pages.rend());
+  if (stream.intact && stream.phase != Phase::restoring) speculator_.finish(stream);
+  cache_.release(stream, stream.intact);
   free_states_.push_back(stream.state);
 }
 
@@ -105,12 +112,11 @@ void Scheduler::reserve_pages() {
   for (auto stream = running_.begin(); stream != running_.end();) {
     Stream& newest = running_.back();
     // A pass cannot lose a stream, so a reply may have to wait for it to end.
-    if (take_pages(*stream, stream->job->length()) || pass_.holds(newest)) {
+    if (cache_.take_pages(*stream, stream->job->length()) || pass_.holds(newest)) {
       ++stream;
       continue;
     }
-    log::info("the KV cache is full: a request of {} tokens waits, and will be read again",
-              newest.job->length());
+    log::info("the KV cache is full: a request of {} tokens waits", newest.job->length());
     if (&*stream == &newest) ++stream;
     release(newest);
     evicted_.push_front(std::move(newest.job));
@@ -120,14 +126,19 @@ void Scheduler::reserve_pages() {
 
 void Scheduler::admit() {
   for (; !evicted_.empty(); evicted_.pop_front()) {
-    if (!try_to_start(evicted_.front())) return;
+    if (free_states_.empty() || !try_to_start(evicted_.front(), cache_.find(*evicted_.front()))) {
+      return;
+    }
   }
   while (!waiting_.empty() && !free_states_.empty()) {
-    const auto next = std::ranges::min_element(waiting_, {}, [](const Waiting& waiting) {
-      return turn_order(kAdmissionPatience, waiting.job->background(), waiting.job->length(),
-                        waiting.passed_over);
+    const auto next = std::ranges::min_element(waiting_, {}, [&](const Waiting& waiting) {
+      return std::pair(is_led(waiting), turn_order(kAdmissionPatience, waiting.job->background(),
+                                                   waiting.unread, waiting.passed_over));
     });
-    if (!try_to_start(next->job)) return;
+    if (is_led(*next)) return;
+    Match match = cache_.find(*next->job);
+    if (find_leader(*next, match)) continue;
+    if (!try_to_start(next->job, std::move(match))) return;
     // Only the oldest of each kind ages, or a whole backlog would fall due at once.
     for (const bool background : {false, true}) {
       const auto oldest =
@@ -139,29 +150,81 @@ void Scheduler::admit() {
   }
 }
 
-bool Scheduler::try_to_start(std::unique_ptr<Job>& job) {
+bool Scheduler::is_led(const Waiting& waiting) const {
+  if (waiting.shared == 0) return false;
+  const auto leader = std::ranges::find(running_, waiting.leader, &Stream::serial);
+  return leader != running_.end() &&
+         leader->computed < std::min(waiting.shared, leader->job->cacheable());
+}
+
+// Requests that arrive together read what they have in common once.
+bool Scheduler::find_leader(Waiting& waiting, const Match& match) {
+  for (Stream& stream : running_) {
+    if (stream.job->background() && !waiting.job->background()) continue;
+    waiting.leader = stream.serial;
+    waiting.shared = cache_.promise(stream, *waiting.job, match);
+    if (waiting.shared == 0) continue;
+    waiting.unread = waiting.job->length() - waiting.shared;
+    return true;
+  }
+  return false;
+}
+
+bool Scheduler::try_to_start(std::unique_ptr<Job>& job, Match match) {
   // A page to spare for each stream that may yet need one keeps a request from starting only to be
   // put back.
   const auto may_grow = [](const Stream& stream) {
     return std::ssize(stream.pages) < pages_for(stream.job->most_length());
   };
-  const auto needed = pages_for(job->length()) + std::ranges::count_if(running_, may_grow);
-  if (free_states_.empty() || needed > std::ssize(free_pages_)) return false;
+  const auto needed = cache_.pages_needed(*job, match) + std::ranges::count_if(running_, may_grow);
+  if (needed > cache_.spare_pages()) return false;
 
   Stream& stream = running_.emplace_back(Stream{std::move(job), free_states_.back(), {}});
   free_states_.pop_back();
-  take_pages(stream, stream.job->length());
+  stream.serial = ++serials_;
   stream.job->admitted();
-  backend_.reset_state(stream.state);
-  speculator_.start(stream);
+  const bool from_nothing = match.length == 0;
+  cache_.start(stream, std::move(match));
+  if (from_nothing) restore(stream);
   return true;
+}
+
+void Scheduler::restore(Stream& stream) {
+  Job& job = *stream.job;
+  const PrefixCache::Restored restored = cache_.restore(stream);
+  if (restored == PrefixCache::Restored::failed) {
+    release(stream);
+    evicted_.push_front(std::move(stream.job));
+    running_.remove_if([&](const Stream& one) { return &one == &stream; });
+  } else if (restored == PrefixCache::Restored::wholly) {
+    stream.phase = Phase::running;
+    speculator_.start(stream);
+    job.guard([&] {
+      job.started(stream.lease.reuse);
+      if (thinner_ != nullptr && job.may_be_thinned() && thinner_->worthwhile(prompt_of(stream))) {
+        stream.phase = Phase::thinning;
+      }
+    });
+  }
+}
+
+void Scheduler::thin(Stream& stream) {
+  stream.job->guard([&] {
+    if (std::exchange(thinned_, stream.serial) != stream.serial) {
+      thinner_->start(prompt_of(stream));
+    } else if (std::optional<std::vector<int>> kept = thinner_->advance()) {
+      stream.job->thin(std::move(*kept), stream.computed);
+      cache_.return_pages(stream);
+      stream.phase = Phase::running;
+    }
+  });
 }
 
 void Scheduler::sort_streams() {
   readers_.clear();
   repliers_.clear();
   for (Stream& stream : running_) {
-    if (pass_.holds(stream) || !stream.replying()) {
+    if (stream.phase != Phase::running || pass_.holds(stream) || !stream.replying()) {
       readers_.push_back(&stream);
     } else if (std::ssize(stream.pages) >= pages_for(stream.job->length())) {
       repliers_.push_back(&stream);
@@ -181,15 +244,34 @@ void Scheduler::reply() {
   std::rotate(repliers_.begin(), repliers_.begin() + first, repliers_.end());
   const int streams = std::min(static_cast<int>(repliers_.size()), limits_.capacity.logit_rows);
   repliers_.resize(streams);
-  // Drafts take only pages that are free.
+  // Drafts take only pages that no stream has.
   for (Stream* stream : repliers_) {
     const int drafts = std::min(round_.draft_room(streams), stream->job->draft_room());
-    take_pages(*stream, stream->job->length() + drafts);
+    cache_.take_pages(*stream, stream->job->length() + drafts);
   }
   round_.run(repliers_);
+  for (Stream* stream : repliers_) {
+    if (!stream->job->finished()) cache_.note_reply(*stream);
+  }
 }
 
+// Restoring is quick, so it goes first. The thinner and the passes take turns.
 void Scheduler::read() {
+  const auto first_in = [&](Phase phase) {
+    const auto found = std::ranges::find(readers_, phase, &Stream::phase);
+    return found == readers_.end() ? nullptr : *found;
+  };
+  if (Stream* stream = first_in(Phase::restoring)) {
+    restore(*stream);
+    return;
+  }
+  Stream* thinned = first_in(Phase::thinning);
+  std::erase_if(readers_, [](const Stream* stream) { return stream->phase != Phase::running; });
+  thinners_turn_ = !thinners_turn_ || readers_.empty();
+  if (thinned != nullptr && thinners_turn_) {
+    thin(*thinned);
+    return;
+  }
   if (!pass_.under_way()) pass_.start(readers_);
   if (pass_.under_way()) pass_.advance();
 }

@@ -1,22 +1,31 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <span>
 #include <vector>
 
 #include "backend/step.h"
+#include "engine/cache/lease.h"
 #include "engine/job.h"
 
 namespace headrace::engine {
 
 // A job that has been admitted, and the memory that it holds.
 struct Stream {
+  enum class Phase : std::uint8_t { restoring, thinning, running };
+
   std::unique_ptr<Job> job;
   backend::StateId state{};
   std::vector<int> pages;
-  int computed = 0;     // Tokens whose keys, values and state are held.
-  int passed_over = 0;  // Prompt passes since one last took its rows.
+  int computed = 0;      // Tokens whose keys, values and state are held.
+  int passed_over = 0;   // Prompt passes since one last took its rows.
+  int drafted_from = 0;  // Its pages hold the draft head's keys and values from this token on.
+  bool intact = true;    // Its state is that after the computed tokens: no step was broken off.
+  Phase phase = Phase::restoring;
+  std::uint64_t serial = 0;
+  Lease lease = {};
 
   std::size_t slot() const { return static_cast<std::size_t>(state); }
   int unread() const { return job->length() - computed; }
@@ -42,6 +51,12 @@ struct StepLists {
   backend::Row& add_row(Token token, int index, backend::Role role) {
     const int sequence = static_cast<int>(sequences.size()) - 1;
     return rows.emplace_back(backend::text_row(sequence, token, index, role));
+  }
+
+  backend::Row& add_row(const Job& job, int index) {
+    backend::Row& row = add_row(job.tokens()[index], index, job.role(index));
+    row.position.fill(job.position(index));
+    return row;
   }
 };
 

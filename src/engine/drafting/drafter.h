@@ -2,6 +2,7 @@
 // token itself, so a drafter may be as wrong as it likes.
 #pragma once
 
+#include <limits>
 #include <memory>
 #include <optional>
 #include <span>
@@ -11,6 +12,8 @@
 
 namespace headrace::engine {
 
+inline constexpr int kNever = std::numeric_limits<int>::max();
+
 struct Draft {
   Token token = 0;
   float confidence = 0;  // From 0 to 1. It need only rise with the chance of being right.
@@ -18,7 +21,7 @@ struct Draft {
 
 // What a step added to a stream. Its job has already taken the results.
 struct Progress {
-  const Stream* stream = nullptr;
+  Stream* stream = nullptr;
   std::span<const float> hidden;  // Of the last rows computed, as many as wanted it.
   std::optional<int> sample;      // Which of the step's samples chose the job's last token.
 };
@@ -27,8 +30,12 @@ class Drafter {
  public:
   virtual ~Drafter() = default;
 
-  // The stream starts from its first token, in a slot that another may have had.
+  // The stream starts after its computed tokens, in a slot that another may have had.
   virtual void start(const Stream& stream) = 0;
+  // It has ended, and its pages stay for others. This may launch steps.
+  virtual void finish(const Stream& /*stream*/) {}
+  // The token from which it has kept its own keys and values in the stream's pages.
+  virtual int drafted_from(const Stream& /*stream*/) const { return kNever; }
 
   // If a row wants its hidden state, so must the rows after it.
   virtual bool wants_hidden(const Stream& /*stream*/, int /*index*/) const { return false; }

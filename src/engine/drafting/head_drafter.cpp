@@ -35,7 +35,17 @@ std::uint64_t HeadDrafter::most_bytes(const Limits& limits) {
          (3 * capacity.rows + 4 * kBacklogRows * capacity.sequences);
 }
 
-void HeadDrafter::start(const Stream& stream) { contexts_[stream.slot()] = {}; }
+// The last cached row was made with the token that followed it then. That is nearly always this
+// stream's too, and is at worst one poor key.
+void HeadDrafter::start(const Stream& stream) {
+  Context& context = contexts_[stream.slot()] = {};
+  context.origin = stream.drafted_from;
+  context.next = stream.computed;
+}
+
+void HeadDrafter::finish(const Stream& stream) {
+  if (!contexts_[stream.slot()].resting) catch_up(stream, stream.unread() > 0 ? 0 : 1);
+}
 
 bool HeadDrafter::wants_hidden(const Stream& stream, int index) const {
   return !contexts_[stream.slot()].resting || index + kRestingRows >= stream.job->length();
@@ -65,7 +75,8 @@ void HeadDrafter::observe(std::span<const Progress> progress) {
 void HeadDrafter::learn_tokens(const Progress& progress) {
   const Stream& stream = *progress.stream;
   Context& context = contexts_[stream.slot()];
-  const std::span<const Token> tokens = stream.job->tokens().first(stream.computed + 1);
+  const std::span<const Token> tokens =
+      stream.job->tokens().first(std::min(stream.computed + 1, stream.job->length()));
   if (progress.sample && std::exchange(context.drafted, false) &&
       !shortlist_.holds(tokens.back())) {
     shortlist_.add(decoder_.backend().likeliest(*progress.sample, tokens_per_miss_));
@@ -88,11 +99,11 @@ void HeadDrafter::shorten_backlog(Context& context, int rows) const {
   context.next += rows;
 }
 
-// Leaves only the last row, which the next draft will come from.
-void HeadDrafter::catch_up(const Stream& stream) {
+// The next draft comes from the last row, so that one is usually left.
+void HeadDrafter::catch_up(const Stream& stream, int rows_left) {
   Context& context = contexts_[stream.slot()];
-  while (backlog_rows(context) > 1) {
-    const int rows = std::min(backlog_rows(context) - 1, step_rows_);
+  while (backlog_rows(context) > rows_left) {
+    const int rows = std::min(backlog_rows(context) - rows_left, step_rows_);
     lists_.clear();
     add_rows(stream, context.next, std::span(context.backlog).first(rows * width_));
     decoder_.launch_draft(lists_.step());
@@ -102,14 +113,12 @@ void HeadDrafter::catch_up(const Stream& stream) {
 }
 
 void HeadDrafter::add_rows(const Stream& stream, int first, std::span<const float> hidden) {
-  const int origin = contexts_[stream.slot()].origin;
-  lists_.sequences.push_back(
-      {stream.state, std::span(stream.pages).subspan(origin / backend::kPageTokens)});
+  lists_.sequences.push_back({stream.state, stream.pages, contexts_[stream.slot()].origin});
   for (int index = first; !hidden.empty(); ++index, hidden = hidden.subspan(width_)) {
-    backend::Row& row =
-        lists_.add_row(stream.job->tokens()[index + 1], index, stream.job->role(index + 1));
+    backend::Row& row = lists_.add_row(*stream.job, index);
+    row.token = stream.job->tokens()[index + 1];
+    row.role = stream.job->role(index + 1);
     row.hidden = hidden.first(width_);
-    row.cache_index -= origin;
   }
 }
 

@@ -24,6 +24,8 @@ class HeadDrafter final : public Drafter {
   static std::uint64_t most_bytes(const Limits& limits);
 
   void start(const Stream& stream) override;
+  void finish(const Stream& stream) override;
+  int drafted_from(const Stream& stream) const override { return contexts_[stream.slot()].origin; }
   bool wants_hidden(const Stream& stream, int index) const override;
   void observe(std::span<const Progress> progress) override;
   void extend(std::span<const Stream* const> streams,
@@ -49,7 +51,7 @@ class HeadDrafter final : public Drafter {
   void learn_tokens(const Progress& progress);
   void add_to_backlog(const Progress& progress);
   void shorten_backlog(Context& context, int rows) const;
-  void catch_up(const Stream& stream);
+  void catch_up(const Stream& stream, int rows_left = 1);
   void add_rows(const Stream& stream, int first, std::span<const float> hidden);
 
   const model::Decoder& decoder_;

@@ -40,7 +40,7 @@ Speculator::Speculator(Drafters drafters, const Limits& limits, Clock clock)
 }
 
 void Speculator::start(const Stream& stream) {
-  if (stream.job->draft_room() == 0) return;
+  if (!stream.job->followed_by_drafters()) return;
   trial_seconds_[stream.slot()] = kTrialSeconds;
   for (Source& source : sources_) {
     source.drafter->start(stream);
@@ -50,8 +50,14 @@ void Speculator::start(const Stream& stream) {
   }
 }
 
+void Speculator::finish(const Stream& stream) {
+  if (!stream.job->followed_by_drafters()) return;
+  for (const Source& source : sources_) source.drafter->finish(stream);
+}
+
 bool Speculator::wants_hidden(const Stream& stream, int index) const {
-  return stream.job->draft_room() > 0 && std::ranges::any_of(sources_, [&](const Source& source) {
+  return stream.job->followed_by_drafters() &&
+         std::ranges::any_of(sources_, [&](const Source& source) {
            return source.drafter->wants_hidden(stream, index);
          });
 }
@@ -59,9 +65,16 @@ bool Speculator::wants_hidden(const Stream& stream, int index) const {
 void Speculator::observe(std::span<const Progress> progress) {
   observed_.clear();
   for (const Progress& one : progress) {
-    if (one.stream->job->draft_room() > 0) observed_.push_back(one);
+    one.stream->drafted_from = kNever;
+    if (one.stream->job->followed_by_drafters()) observed_.push_back(one);
   }
-  for (const Source& source : sources_) source.drafter->observe(observed_);
+  for (const Source& source : sources_) {
+    source.drafter->observe(observed_);
+    for (const Progress& one : observed_) {
+      int& from = one.stream->drafted_from;
+      from = std::min(from, source.drafter->drafted_from(*one.stream));
+    }
+  }
 }
 
 void Speculator::propose(std::span<const Ask> asks) {

@@ -28,6 +28,7 @@ class Speculator {
   Speculator(Drafters drafters, const Limits& limits, Clock clock);
 
   void start(const Stream& stream);
+  void finish(const Stream& stream);
   bool wants_hidden(const Stream& stream, int index) const;
 
   // Opens a round for all its streams, whose jobs are prepared, and leaves drafts on the jobs.

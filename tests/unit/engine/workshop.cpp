@@ -16,7 +16,8 @@ Limits limits_for(const checkpoint::Architecture& architecture, const Setting& s
           .vocabulary = architecture.vocabulary,
           .token_count = setting.token_count,
           .shortlist = setting.shortlist > 0 ? setting.shortlist : architecture.vocabulary,
-          .drafts = {.most = setting.most_drafts, .least = setting.least_drafts}};
+          .drafts = {.most = setting.most_drafts, .least = setting.least_drafts},
+          .cache = setting.cache};
 }
 
 }  // namespace
@@ -55,7 +56,7 @@ void TestDrafter::extend(std::span<const Stream* const> streams,
 }
 
 Workshop::Workshop(const testing::RandomModel& model, const Setting& setting)
-    : context_(setting.context),
+    : setting_(setting),
       limits_(limits_for(model.architecture, setting)),
       backend_(backend::cpu::make_backend(model.architecture, limits_.capacity,
                                           backend::cpu::find_kernels(""), 1),
@@ -64,18 +65,27 @@ Workshop::Workshop(const testing::RandomModel& model, const Setting& setting)
   backend_.add_shortlist(decoder_.weights().head, limits_.shortlist);
   backend_.load(limits_.kv_pages, [](std::uint64_t) {});
   backend_.on_layer = [this](const backend::Step& step) { now += layer_seconds(step); };
+  backend_.claimed = setting.traits;
   use({});
 }
 
-void Workshop::use(Drafters drafters) {
-  scheduler_.emplace(decoder_, limits_, std::move(drafters), [this] { return now; });
+void Workshop::use(Drafters drafters, Thinner* thinner) {
+  scheduler_.reset();
+  std::unique_ptr<DiskStore> disk;
+  if (!setting_.cache_folder.empty()) {
+    disk = DiskStore::open({setting_.cache_folder, setting_.cache_disk, backend_.fingerprint(),
+                            "test", backend_.footprint().kv_page, backend_.footprint().snapshot});
+  }
+  scheduler_.emplace(
+      decoder_, limits_, std::move(drafters), [this] { return now; }, std::move(disk), thinner);
 }
 
 std::shared_ptr<Recorder> Workshop::add(const Request& request) {
   auto recorder = std::make_shared<Recorder>();
   Request own = request;
   if (own.constraint) own.constraint = std::make_shared<Pattern>();
-  scheduler_->add(std::make_unique<Job>(std::move(own), recorder, recorder->ticket, context_));
+  scheduler_->add(
+      std::make_unique<Job>(std::move(own), recorder, recorder->ticket, setting_.context));
   return recorder;
 }
 

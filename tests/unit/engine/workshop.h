@@ -1,6 +1,7 @@
 // A scheduler on a test backend and a simulated clock, so that every schedule can be had again.
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <future>
 #include <map>
@@ -18,6 +19,7 @@ namespace headrace::engine {
 inline constexpr int kTestTokens = 150;  // The random models have more rows, as padding.
 
 struct Recorder : Listener {
+  void on_start(const Reuse& had) override { reuse = had; }
   void on_prompt_token(const Sample& sample) override { prompt.push_back(sample); }
   bool on_token(const Sample& sample) override {
     reply.push_back(sample);
@@ -29,6 +31,7 @@ struct Recorder : Listener {
   }
 
   std::function<bool(const std::vector<Sample>&)> go_on = [](const auto&) { return true; };
+  Reuse reuse;
   std::vector<Sample> prompt;
   std::vector<Sample> reply;
   std::promise<Outcome> promise;
@@ -81,6 +84,10 @@ struct Setting {
   int shortlist = 0;  // 0 for the whole vocabulary.
   int most_drafts = 15;
   int least_drafts = 0;
+  backend::Traits traits = {};
+  CacheBudget cache = {};
+  std::filesystem::path cache_folder = {};
+  std::uint64_t cache_disk = 1 << 30;
 };
 
 class Workshop {
@@ -92,7 +99,7 @@ class Workshop {
   Scheduler& scheduler() { return *scheduler_; }
 
   // Starts again with a new scheduler.
-  void use(Drafters drafters);
+  void use(Drafters drafters, Thinner* thinner = nullptr);
   std::shared_ptr<Recorder> add(const Request& request);
   void run_all();
   std::shared_ptr<Recorder> run(const Request& request);
@@ -102,7 +109,7 @@ class Workshop {
   std::function<double(const backend::Step&)> layer_seconds = [](const auto&) { return 1; };
 
  private:
-  int context_;
+  Setting setting_;
   Limits limits_;
   backend::TestBackend backend_;
   model::Decoder decoder_;
