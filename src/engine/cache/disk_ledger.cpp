@@ -71,7 +71,8 @@ bool DiskLedger::over(std::uint64_t limit, std::uint64_t more_bytes, std::size_t
   return bytes_ + more_bytes > limit || files_ + more_files > kMaxDiskFiles;
 }
 
-DiskLedger::Changes DiskLedger::evict(const RootFolder& root, std::uint64_t limit) {
+DiskLedger::Changes DiskLedger::evict(const RootFolder& root, std::uint64_t limit,
+                                      const std::optional<FileName>& newcomer) {
   std::map<std::pair<Digest, Key>, int> children;
   for (const auto& [model, folder] : folders_) {
     for (const auto& [name, use] : folder.files) ++children[{model, name.parent}];
@@ -97,6 +98,7 @@ DiskLedger::Changes DiskLedger::evict(const RootFolder& root, std::uint64_t limi
     Folder& folder = folders_[model];
     erase(folder, name);
     if (model == own_) changes.went.push_back(name);
+    if (model == own_ && name == newcomer && !over(limit)) break;
     if (model != own_ && folder.files.empty()) root.remove_if_empty(model);
     if (--children[{model, name.parent}] > 0) continue;
     const auto parent = folder.files.lower_bound({.key = name.parent});

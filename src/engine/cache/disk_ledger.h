@@ -32,7 +32,9 @@ class DiskLedger {
   // Whether so many more bytes and files would pass `limit` or kMaxDiskFiles.
   bool over(std::uint64_t limit, std::uint64_t more_bytes = 0, std::size_t more_files = 0) const;
   // Deletes the least recently used files that have no children, until a little is left to spare.
-  Changes evict(const RootFolder& root, std::uint64_t limit);
+  // Nothing that outranks a `newcomer` goes for its sake.
+  Changes evict(const RootFolder& root, std::uint64_t limit,
+                const std::optional<FileName>& newcomer = std::nullopt);
 
   // These are about the own model's files.
   std::optional<Stamp> stamp_of(const Key& key) const;

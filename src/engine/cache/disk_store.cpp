@@ -126,6 +126,7 @@ class Store final : public DiskStore {
     queue([this, names = names_of(keys)] {
       const std::optional<ModelFolder> folder = open_folder();
       start_run();
+      refused_.clear();
       for (const FileName& name : names) {
         ledger_.set_stamp(name, --run_last_);
         if (folder) folder->set_stamp(name, run_last_);
@@ -388,10 +389,11 @@ class Store final : public DiskStore {
   // A run is a list of entries of which the cap takes the last first.
   void start_run() { run_first_ = run_last_ = stamp_now(); }
 
-  // A prompt that outgrows the cap thus keeps its start, with the states that make it usable.
+  // Writes go on with the run that touched their path. A prompt that outgrows the cap thus keeps
+  // its start, with the states that make it usable.
   Stamp stamp_for_child_of(const Key& parent) {
     const std::optional<Stamp> stamp = ledger_.stamp_of(parent);
-    if (!stamp || *stamp < run_last_ || *stamp > run_first_) start_run();
+    if (stamp ? *stamp < run_last_ || *stamp > run_first_ : run_first_ == 0) start_run();
     return --run_last_;
   }
 
@@ -402,9 +404,7 @@ class Store final : public DiskStore {
       return offer != offered_.end() && offer->second.unwritten == payload;
     };
     if (!is_current()) return;
-    // Nothing could ever reach an orphan.
-    const bool wanted = Clock::now() >= rest_until_ && !newer_.contains(name) &&
-                        (entry.page == 0 || offered_.contains(entry.parent));
+    const bool wanted = Clock::now() >= rest_until_ && !newer_.contains(name);
     lock.unlock();
     bool written = false;
     try {
@@ -423,8 +423,16 @@ class Store final : public DiskStore {
     }
   }
 
+  bool refuse(const FileName& name) {
+    refused_.insert(name.key);
+    return false;
+  }
+
   // Returns false if the cap prefers what it has.
   bool store(const FileName& name, const DiskEntry& entry, const Pages& payload) {
+    // Nothing could reach it.
+    if (refused_.contains(entry.parent)) return refuse(name);
+    refused_.erase(name.key);
     open_root();
     const std::optional<RootFolder> root = RootFolder::make(settings_.folder);
     root_exists_ = true;
@@ -432,10 +440,10 @@ class Store final : public DiskStore {
     if (ledger_.over(limit(*root), use.bytes, 1)) publish(ledger_.refresh(root, true));
     const std::uint64_t room = limit(*root);
     ledger_.record(name, use);
-    if (ledger_.over(room)) publish(ledger_.evict(*root, room));
+    if (ledger_.over(room)) publish(ledger_.evict(*root, room, name));
     if (!ledger_.stamp_of(name.key)) {
       if (room < most_) fail("the disk has only {} free", format_bytes(root->space().free));
-      return false;
+      return refuse(name);
     }
     try {
       write_file(root->make_model(model_), model_, {entry, settings_.model_name},
@@ -458,6 +466,7 @@ class Store final : public DiskStore {
   DiskLedger ledger_;
   Stamp run_first_ = 0;
   Stamp run_last_ = 0;
+  std::set<Key> refused_;  // By the cap, since the last touch.
   bool root_exists_ = true;
   std::optional<Clock::time_point> last_failure_;
   bool worked_ = false;  // Since then.

@@ -58,7 +58,8 @@ class DiskStore {
   // payload, which must not change. Writing returns false while the disk is known to take nothing.
   virtual bool write(DiskEntry entry, std::shared_ptr<const Pages> payload) = 0;
   virtual void remove(const Key& key) = 0;
-  // Marks entries as just used. Of those, the cap takes the last first.
+  // Marks entries as just used. Of those and the writes that follow, the cap takes the last first,
+  // so touch a request's path before its writes, even if it has no files yet.
   virtual void touch(std::vector<Key> keys) = 0;
   virtual void prefetch(std::vector<Key> keys) = 0;
 
