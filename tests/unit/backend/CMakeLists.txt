@@ -18,6 +18,10 @@ headrace_test(backend
   SOURCES decoder_test.cpp kernels_test.cpp sampler_test.cpp
   LINK emulated_kernels random_model headrace_model)
 
+headrace_test(kv_types
+  SOURCES kv_codec_test.cpp kv_decoder_test.cpp
+  LINK emulated_kernels random_model headrace_model)
+
 add_executable(same_bits same_bits.cpp)
 target_link_libraries(same_bits PRIVATE emulated_kernels random_model headrace_model)
 set_target_properties(same_bits PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

@@ -16,9 +16,10 @@ class Rig {
   static constexpr int kTentativeRows = 5;
 
   Rig(const checkpoint::Architecture& architecture, const checkpoint::DecoderTensors& tensors,
-      const backend::cpu::Kernels& kernels, int threads, int rows, int context = 1024)
-      : backend_(backend::cpu::make_backend(architecture, {rows, rows, kSequences, kTentativeRows},
-                                            kernels, threads)),
+      const backend::cpu::Kernels& kernels, int threads, int rows, int context = 1024,
+      backend::KvTypes kv = {})
+      : backend_(backend::cpu::make_backend(
+            architecture, {rows, rows, kSequences, kTentativeRows, false, kv}, kernels, threads)),
         decoder_(architecture, tensors, *backend_),
         pages_(kSequences * backend::pages_for(context)) {
     backend_->load(static_cast<int>(pages_.size()), [](std::uint64_t) {});
@@ -68,14 +69,19 @@ class Rig {
   std::vector<backend::Sequence> sequences_;
 };
 
-// FNV-1a over the ids and the bits of the log-probabilities.
+inline constexpr std::uint64_t kEmptyDigest = 0xcbf29ce484222325;
+
+// FNV-1a.
+inline std::uint64_t digest(std::span<const std::byte> bytes, std::uint64_t hash = kEmptyDigest) {
+  for (const std::byte byte : bytes)
+    hash = (hash ^ static_cast<std::uint64_t>(byte)) * 0x100000001b3;
+  return hash;
+}
+
+// Of the ids and the bits of the log-probabilities.
 inline std::uint64_t digest(std::span<const backend::Sample> samples) {
-  std::uint64_t hash = 0xcbf29ce484222325;
-  for (const backend::Sample& sample : samples) {
-    for (const std::byte byte : std::as_bytes(sample.top())) {
-      hash = (hash ^ static_cast<std::uint64_t>(byte)) * 0x100000001b3;
-    }
-  }
+  std::uint64_t hash = kEmptyDigest;
+  for (const backend::Sample& sample : samples) hash = digest(std::as_bytes(sample.top()), hash);
   return hash;
 }
 
