@@ -47,6 +47,7 @@ engine::Options engine_options(const BenchOptions& options) {
     drafts = {.head = false, .copies = false};
     return chosen;
   }
+  if (options.copy_depth) fail("--copy-depth is for plain tests; drafts need the depth to be read");
   if (generated == 0) fail("drafts are measured while decoding, and -n is 0");
   drafts.least = largest("--draft-depths", options.draft_depths);
   drafts.most = std::max(drafts.most, drafts.least);
@@ -74,7 +75,7 @@ void run_plain_tests(const engine::LoadedModel& model, const BenchOptions& optio
                      double bandwidth, const Report& report) {
   const engine::Description& about = model.description();
   engine::Benchmark benchmark(model);
-  benchmark.fill(depth);
+  benchmark.fill(depth, options.copy_depth);
   for (const int tokens : options.prompt_tokens) {
     if (tokens == 0) continue;
     report(time_steps(benchmark, {.prompt = tokens, .depth = depth}, options.repetitions));
@@ -171,6 +172,7 @@ int run_bench(const BenchOptions& options) {
                        {"model_size", model->decoder().weights().stored_bytes},
                        {"n_threads", about.threads},
                        {"n_ubatch", chosen.chunk},
+                       {"copy_depth", options.copy_depth},
                        {"type_k", backend::name_of(chosen.kv.keys)},
                        {"type_v", backend::name_of(chosen.kv.values)},
                        {"kv_bytes_per_token", about.kv_bytes_per_token},

@@ -51,6 +51,7 @@ struct BenchOptions {
   std::vector<int> prompt_tokens{512};
   std::vector<int> generated_tokens{128};
   std::vector<int> depths{0};
+  bool copy_depth = false;
   std::vector<int> streams{1};    // How many decode together; each is 1 to kMaxParallel.
   std::vector<int> draft_depths;  // Time a round with this many drafts; each is 0 to kMaxDrafts.
   std::optional<double> forced_acceptance;  // Make each draft right with this probability.

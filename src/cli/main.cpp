@@ -290,6 +290,8 @@ Flags bench_flags(BenchOptions& options) {
                "Tokens to decode (default: 128)");
   flags.counts("-d,--n-depth", options.depths, 0, kMaxInt,
                "Tokens already in the window (default: 0)");
+  flags.toggle("--copy-depth", options.copy_depth,
+               "Reach the depth at once, by copying its first 256 tokens' keys and values");
   flags.counts("--parallel,--streams", options.streams, -1, engine::kMaxParallel,
                "Streams that decode together (default: 1)");
   flags.afterwards([&options] {

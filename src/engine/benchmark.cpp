@@ -23,12 +23,19 @@ Benchmark::Benchmark(const LoadedModel& model)
   }
 }
 
-void Benchmark::fill(int depth) {
+void Benchmark::fill(int depth, bool copied) {
   depth_ = depth;
   states_at_depth_.clear();
   for (const backend::Sequence& sequence : sequences_) {
     backend_.reset_state(sequence.state);
-    run(0, depth, {&sequence, 1}, Role::prompt);
+    run(0, copied ? std::min(depth, backend::kPageTokens) : depth, {&sequence, 1}, Role::prompt);
+    if (copied) {
+      std::vector<std::byte> first(backend_.footprint().kv_page);
+      backend_.save_page(sequence.pages[0], first);
+      for (int i = 1; i < backend::pages_for(depth); ++i) {
+        backend_.restore_page(sequence.pages[i], first);
+      }
+    }
     backend_.save_state(sequence.state,
                         states_at_depth_.emplace_back(backend_.footprint().snapshot));
   }

@@ -15,8 +15,9 @@ class Benchmark {
  public:
   explicit Benchmark(const LoadedModel& model);
 
-  // Reads `depth` tokens for each stream, untimed. Each later run starts from there.
-  void fill(int depth);
+  // Reads `depth` tokens for each stream, untimed. Each later run starts from there. With `copied`
+  // only the first page is read, and the others are copies of it, which cost as much to attend to.
+  void fill(int depth, bool copied);
 
   // Both return seconds.
   double read_prompt(int tokens);

@@ -22,6 +22,14 @@ def test_each_count_of_streams_is_a_plain_test():
     assert not any("forced_acceptance" in entry for entry in entries)
 
 
+def test_a_depth_can_be_copied_and_is_labelled():
+    # Reading this depth would take longer than the test may.
+    (entry,) = bench("-d", 200_000, "--copy-depth", "-ctk", "tq3", "-ctv", "tq3")
+    assert (entry["n_depth"], entry["copy_depth"]) == (200_000, True)
+    result = run("bench", POCKET, *QUICK, "--copy-depth", "--draft-depths", 2)
+    assert (result.returncode, "is for plain tests" in result.stderr) == (1, True)
+
+
 def test_a_round_is_timed_at_each_depth():
     _, *rounds = bench("--draft-depths", "1,3")
     assert [entry["n_draft"] for entry in rounds] == [1, 3]
