@@ -10,6 +10,7 @@ headrace_layer(backend
     cpu/kernels.cpp
     cpu/kv_cache.cpp
     cpu/kv_codec.cpp
+    cpu/lattice_blocks.cpp
     cpu/packing.cpp
     cpu/products.cpp
     cpu/recurrent_state.cpp

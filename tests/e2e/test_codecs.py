@@ -7,10 +7,11 @@ from pathlib import Path
 import gguf
 import numpy as np
 import pytest
+from synth_gguf import QUANTISED
 
 ROOT = Path(__file__).resolve().parents[2]
 DRIVER = ROOT / os.environ.get("HEADRACE_BUILD", "build") / "tests" / "dequantise"
-ROWS, COLUMNS = 64, 768
+ROWS, COLUMNS = 384, 768  # Enough to meet every point of the largest lattice.
 
 
 def dequantise(codec, *planes):
@@ -23,13 +24,16 @@ def dequantise(codec, *planes):
     return np.frombuffer(output, np.float32).reshape(ROWS, COLUMNS)
 
 
-@pytest.mark.parametrize(
-    "name", ["F32", "F16", "BF16", "Q4_0", "Q5_0", "Q8_0", "Q4_K", "Q5_K", "Q6_K"]
-)
+@pytest.mark.parametrize("name", ["F32", "F16", "BF16", *QUANTISED])
 def test_gguf_codec(name):
     kind = gguf.GGMLQuantizationType[name]
     shape = gguf.quant_shape_to_byte_shape((ROWS, COLUMNS), kind)
     blocks = np.random.default_rng(kind.value).integers(0, 256, shape, dtype=np.uint8)
+    # The library makes numbers of the scale bytes that stand for no number.
+    if name == "MXFP4":
+        blocks[:, ::17] %= 250
+    if name == "NVFP4":
+        blocks.reshape(-1, 36)[:, :4] %= 127
     # Random bytes make some scales infinite or NaN; those must come out alike too.
     with np.errstate(invalid="ignore"):
         expected = gguf.dequantize(blocks, kind)

@@ -7,6 +7,7 @@
 
 #include "base/half.h"
 #include "quant/codecs.h"
+#include "quant/small_floats.h"
 
 namespace headrace::testing {
 namespace {
@@ -32,7 +33,12 @@ void split(const Encoding& encoding, const quant::PlaneRows& row, int spans,
     take(out.scale_steps, steps_of(encoding));
     take(out.biases, encoding.affine ? quant::bytes_of(encoding.scalar) : 0);
     take(out.bias_steps, encoding.affine ? steps_of(encoding) : 0);
-    take(out.codes, encoding.plain() ? 0 : encoding.span);
+    if (encoding.lattice != nullptr) {
+      take(out.points, 2 * encoding.span / encoding.lattice->point_size);
+      take(out.flags, encoding.span / 8);
+    } else {
+      take(out.codes, encoding.plain() ? 0 : encoding.span);
+    }
   }
 }
 
@@ -40,8 +46,38 @@ void put_scalar(std::vector<std::byte>& bytes, Scalar type, float value) {
   auto bits = std::bit_cast<std::uint32_t>(value);
   if (type == Scalar::bf16) bits >>= 16;
   if (type == Scalar::f16) bits = float_to_f16(value);
+  if (type == Scalar::e8m0) bits >>= 23;
+  if (type == Scalar::e4m3) bits = (bits >> 24 & 0x80) | bits % 127;  // Any but a NaN.
   for (int i = 0; i < quant::bytes_of(type); ++i)
     bytes.push_back(static_cast<std::byte>(bits >> 8 * i));
+}
+
+std::uint8_t random_step(Random& random, const Encoding& encoding) {
+  if (encoding.lattice != nullptr) return 2 * random.below(1 << encoding.lattice->step_bits) + 1;
+  return encoding.nibble_steps ? random.below(16) : random.bits();
+}
+
+void put_points(std::vector<std::byte>& bytes, Random& random, const Encoding& encoding,
+                int fixed_code) {
+  const quant::Lattice& lattice = *encoding.lattice;
+  const std::span points(lattice.points, std::size_t{1} << lattice.index_bits);
+  const auto length = [](std::uint32_t point) {
+    return ((point + (point >> 4)) & 0x0f0f0f0fU) % 255;
+  };
+  const auto longest = std::ranges::max_element(points, {}, length) - points.begin();
+  for (int i = 0; i < encoding.span / lattice.point_size; ++i) {
+    const auto index = fixed_code >= 0 ? longest : random.below(1 << lattice.index_bits);
+    bytes.insert(bytes.end(), {static_cast<std::byte>(index), static_cast<std::byte>(index >> 8)});
+  }
+  std::uint8_t flags = 0;
+  for (int column = 0; column < encoding.span; column += 8) {
+    if (column % lattice.flag_run == 0) {
+      flags = lattice.flag_run == 1 ? random.bits() : 255 * random.below(2);
+    }
+    if (lattice.even_flags) flags ^= std::popcount(flags) % 2;
+    if (fixed_code >= 0) flags = fixed_code == 0 ? 0 : 255;
+    bytes.push_back(std::byte{flags});
+  }
 }
 
 void put_span(std::vector<std::byte>& bytes, Random& random, const Encoding& encoding, float size,
@@ -50,17 +86,39 @@ void put_span(std::vector<std::byte>& bytes, Random& random, const Encoding& enc
   const float scale = random.between(-size, size) *
                       (encoding.plain() ? 2 : 6.0F / static_cast<float>(levels)) /
                       (encoding.subgroup == 0 ? 1.0F : 64.0F);
-  std::vector<std::byte> steps(steps_of(encoding));
-  for (std::byte& step : steps) step = static_cast<std::byte>(random.bits());
+  std::vector<std::uint8_t> steps(steps_of(encoding));
+  for (std::uint8_t& step : steps) step = random_step(random, encoding);
   put_scalar(bytes, encoding.scalar, scale);
-  bytes.insert(bytes.end(), steps.begin(), steps.end());
+  for (const std::uint8_t step : steps) bytes.push_back(std::byte{step});
   if (encoding.affine) {
-    put_scalar(bytes, encoding.scalar, scale * static_cast<float>(1 - levels) / 2);
-    for (const std::byte step : steps) bytes.push_back(step ^ std::byte{1});
+    put_scalar(bytes, encoding.scalar,
+               encoding.zero_points ? static_cast<float>(random.below(levels + 1))
+                                    : scale * static_cast<float>(1 - levels) / 2);
+    for (const int step : steps) {
+      bytes.push_back(static_cast<std::byte>(encoding.nibble_steps ? -(step ^ 1) : step ^ 1));
+    }
   }
+  if (encoding.lattice != nullptr) return put_points(bytes, random, encoding, fixed_code);
   for (int i = 0; i < encoding.span && !encoding.plain(); ++i) {
-    bytes.push_back(static_cast<std::byte>(fixed_code >= 0 ? fixed_code : random.below(levels)));
+    const auto code =
+        static_cast<std::uint8_t>(fixed_code >= 0 ? fixed_code : random.below(levels));
+    bytes.push_back(
+        static_cast<std::byte>(encoding.fp8 && quant::is_e4m3_nan(code) ? code - 1 : code));
   }
+}
+
+// The digests of an arithmetic version depend on this list, so it never changes.
+std::vector<Encoding> model_encodings() {
+  using namespace quant;
+  std::vector<Encoding> encodings;
+  for (const Codec& codec :
+       {plain(Scalar::f32), plain(Scalar::f16), plain(Scalar::bf16), q8_0(), q4_0(), q5_0(), q4_k(),
+        q5_k(), q6_k(), mlx_affine(2, 32, Scalar::f16), mlx_affine(3, 128, Scalar::bf16),
+        mlx_affine(4, 64, Scalar::bf16), mlx_affine(5, 32, Scalar::f32),
+        mlx_affine(6, 64, Scalar::f16), mlx_affine(8, 128, Scalar::f32)}) {
+    encodings.push_back(codec.encoding);
+  }
+  return encodings;
 }
 
 class Builder {
@@ -175,14 +233,24 @@ std::vector<Token> Random::tokens(int count, int vocabulary) {
 
 std::vector<Encoding> all_encodings() {
   using namespace quant;
-  std::vector<Encoding> encodings;
-  for (const Codec& codec :
-       {plain(Scalar::f32), plain(Scalar::f16), plain(Scalar::bf16), q8_0(), q4_0(), q5_0(), q4_k(),
-        q5_k(), q6_k(), mlx_affine(2, 32, Scalar::f16), mlx_affine(3, 128, Scalar::bf16),
-        mlx_affine(4, 64, Scalar::bf16), mlx_affine(5, 32, Scalar::f32),
-        mlx_affine(6, 64, Scalar::f16), mlx_affine(8, 128, Scalar::f32)}) {
-    encodings.push_back(codec.encoding);
+  std::vector<Encoding> encodings = model_encodings();
+  for (const auto codec : {q4_1, q5_1, q2_k, q3_k, iq1_s, iq1_m, iq2_xxs, iq2_xs, iq2_s, iq3_xxs,
+                           iq3_s, iq4_nl, iq4_xs, mxfp4, nvfp4}) {
+    encodings.push_back(codec().encoding);
   }
+  for (const int bits : {2, 3, 4, 5, 6, 8}) {
+    encodings.push_back({.bits = bits,
+                         .scalar = static_cast<Scalar>(bits % 3),
+                         .affine = true,
+                         .span = 16,
+                         .zero_points = bits % 2 == 0});
+  }
+  encodings.insert(
+      encodings.end(),
+      {{.bits = 4, .scalar = Scalar::f16, .affine = true, .span = 128, .zero_points = true},
+       {.bits = 4, .scalar = Scalar::bf16, .span = 128},
+       {.bits = 8, .scalar = Scalar::e8m0, .span = 32, .fp8 = true},
+       {.bits = 8, .scalar = Scalar::f32, .span = 128, .fp8 = true}});
   return encodings;
 }
 
@@ -211,7 +279,7 @@ RandomModel quantised_mixture() {
   a.shared_ffn = 96;
   a.experts = 7;
   a.experts_used = 3;
-  return Builder(a, all_encodings()).build();
+  return Builder(a, model_encodings()).build();
 }
 
 RandomModel ragged_dense() {
@@ -225,7 +293,7 @@ RandomModel ragged_dense() {
              .conv_width = 3,
              .tiled_heads = true};
   a.ffn = 77;
-  std::vector<Encoding> encodings = all_encodings();
+  std::vector<Encoding> encodings = model_encodings();
   std::erase_if(encodings, [](const Encoding& encoding) { return !encoding.plain(); });
   return Builder(a, encodings).build();
 }

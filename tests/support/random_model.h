@@ -40,7 +40,7 @@ struct RandomModel {
   checkpoint::DecoderTensors tensors;
 };
 
-// A hybrid mixture whose matrices take every encoding in turn.
+// A hybrid mixture whose matrices take many encodings in turn.
 RandomModel quantised_mixture();
 
 // A dense hybrid with plain weights, and widths that no register divides.

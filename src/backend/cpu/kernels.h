@@ -14,7 +14,7 @@ namespace headrace::backend::cpu {
 struct Product {
   Panels weights;
   int rows = 0;
-  const void* const* inputs = nullptr;  // Floats for plain weights, else ActivationBlocks.
+  const void* const* inputs = nullptr;  // ActivationBlocks or floats: see takes_blocks().
   float* const* outputs = nullptr;
   const std::byte* next = nullptr;  // The weights that this thread will want next, if it knows.
 };

@@ -28,11 +28,17 @@ struct ActivationBlock {
   std::int8_t codes[kBlock];  // -127 to 127.
   float scale;
   float sum;  // Of the codes.
+  float first_half_sum;
   // For the first half, the second half and the whole block: the sum of every quad's first two
   // codes, and of its last two. That is how a byte product into 16 bits splits them. Each is
   // multiplied by minus the zero point above, so that a product can start from it as it is.
   std::int16_t zero_terms[3][2];
 };
+
+// Plain weights and FP8 are multiplied with floats instead.
+constexpr bool takes_blocks(const quant::Encoding& encoding) {
+  return !encoding.plain() && !encoding.fp8;
+}
 
 // A matrix is a run of panels of kLanes rows, one row to a lane, so a product needs no sums across
 // lanes.
@@ -41,7 +47,9 @@ struct ActivationBlock {
 // a 32-bit lane, where a shift or a mask widens them.
 //
 // A quantised panel is a run of spans. A span holds, each for kLanes rows: the scale, the bias, the
-// subgroups' scale steps and their bias steps, and then for each block `bits` 32-bit words.
+// subgroups' scale steps and their bias steps, and then for each block `bits` 32-bit words. Spans
+// of 16 go in pairs. Nibble steps share a byte: the scale's, and above it minus the bias's. FP8 has
+// kLanes bytes for each column in place of the words.
 struct Panels {
   const std::byte* data = nullptr;
   std::size_t panel_bytes = 0;
@@ -50,7 +58,48 @@ struct Panels {
   quant::Encoding encoding;
 };
 
+inline constexpr int kWordBytes = 4 * kLanes;
+inline constexpr int kOctets = kBlock / 8;
+
+// A lattice's block stays as small as in its file. Its words are the low bytes of the indices, and
+// then the flags if each weight has its own: that of weight 8o + 4h + i is bit 8i + 4h + o. The
+// rest is one field of bits, kept where a span has its steps: the indices' high bits, the steps,
+// and flags that weights share. Even flags hide the field's first four bits in their parities.
+struct LatticeLayout {
+  int words;
+  int steps;  // Offsets in the rest, in bits.
+  int flags;
+  int hidden_bits;
+  int rest_bytes;
+};
+
+[[gnu::always_inline]] constexpr LatticeLayout lattice_layout(const quant::Lattice& lattice,
+                                                              int subgroup) {
+  const int points = kBlock / lattice.point_size;
+  const bool own_flags = lattice.flag_run == 1;
+  const int steps = points * (lattice.index_bits - 8);
+  const int flags = steps + kBlock / subgroup * lattice.step_bits;
+  const int hidden = lattice.even_flags ? kOctets : 0;
+  const int bits = flags + (own_flags ? 0 : kBlock / lattice.flag_run);
+  return {.words = points / 4 + (own_flags ? 1 : 0),
+          .steps = steps,
+          .flags = flags,
+          .hidden_bits = hidden,
+          .rest_bytes = (bits - hidden + 7) / 8};
+}
+
+// Bit o is the parity of octet o's flags, in a word or in lanes of words.
+template <class Word>
+[[gnu::always_inline]] constexpr Word parities(Word flags) {
+  flags = flags ^ flags >> 16;
+  flags = flags ^ flags >> 8;
+  return (flags ^ flags >> 4) & 15U;
+}
+
 struct SpanLayout {
+  int blocks;
+  int block_bytes;  // Of a block's words.
+  int block_step_bytes;
   int biases;  // Offsets in bytes. The scales are at 0.
   int scale_steps;
   int bias_steps;
@@ -58,18 +107,29 @@ struct SpanLayout {
   int bytes;
 };
 
-inline constexpr int kWordBytes = 4 * kLanes;
-
 [[gnu::always_inline]] constexpr SpanLayout span_layout(const quant::Encoding& encoding) {
-  const int floats = kLanes * (encoding.scalar == quant::Scalar::f32 ? 4 : 2);
-  const int steps = encoding.subgroup == 0 ? 0 : kLanes * encoding.span / encoding.subgroup;
-  const int kinds = encoding.affine ? 2 : 1;
-  const int words = kinds * (floats + steps);
-  return {.biases = floats,
-          .scale_steps = kinds * floats,
-          .bias_steps = kinds * floats + steps,
-          .words = words,
-          .bytes = words + encoding.span / kBlock * encoding.bits * kWordBytes};
+  const int spans = encoding.span < kBlock ? 2 : 1;
+  const int blocks = spans * encoding.span / kBlock;
+  const int floats = spans * kLanes * quant::bytes_of(encoding.scalar);
+  int block_words = encoding.bits;
+  int block_steps = encoding.subgroup == 0 ? 0 : kBlock / encoding.subgroup;
+  if (encoding.lattice != nullptr) {
+    const LatticeLayout lattice = lattice_layout(*encoding.lattice, encoding.subgroup);
+    block_words = lattice.words;
+    block_steps = lattice.rest_bytes;
+  }
+  const int steps = blocks * block_steps * kLanes;
+  const int scale_steps = encoding.affine ? 2 * floats : floats;
+  const int bias_steps =
+      encoding.affine && !encoding.nibble_steps ? scale_steps + steps : scale_steps;
+  return {.blocks = blocks,
+          .block_bytes = block_words * kWordBytes,
+          .block_step_bytes = block_steps * kLanes,
+          .biases = floats,
+          .scale_steps = scale_steps,
+          .bias_steps = bias_steps,
+          .words = bias_steps + steps,
+          .bytes = bias_steps + steps + blocks * block_words * kWordBytes};
 }
 
 // Where some bits of a quad's codes lie: bits [to, to + width) of each code are bits

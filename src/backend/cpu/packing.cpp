@@ -7,6 +7,8 @@
 #include <cstring>
 #include <utility>
 
+#include "backend/cpu/lattice_blocks.h"
+
 namespace headrace::backend::cpu {
 namespace {
 
@@ -105,78 +107,184 @@ void pack_block(const Lanes& codes, int column, std::byte* out) {
   }
 }
 
-template <int Bits>
-void pack_quantised(const Panels& panels, const PanelRows& rows, std::byte* out) {
-  const Encoding encoding = panels.encoding;
-  const SpanLayout layout = span_layout(encoding);
-  const int step_count = encoding.subgroup == 0 ? 0 : encoding.span / encoding.subgroup;
-  const auto put_floats = [&](Lanes& floats, Lanes& steps, int floats_at, int steps_at) {
-    if (encoding.scalar == Scalar::f32) {
-      floats.deal<4>(1, out + floats_at);
-    } else {
-      floats.deal<2>(1, out + floats_at);
-    }
-    if (step_count > 0) steps.deal<1>(step_count, out + steps_at);
-  };
-  const Lanes codes(rows, &RowParts::codes);
-  Lanes scales(rows, &RowParts::scales);
-  Lanes biases(rows, &RowParts::biases);
-  Lanes scale_steps(rows, &RowParts::scale_steps);
-  Lanes bias_steps(rows, &RowParts::bias_steps);
-  for (int column = 0; column < panels.columns; out += layout.bytes) {
-    put_floats(scales, scale_steps, 0, layout.scale_steps);
-    if (encoding.affine) put_floats(biases, bias_steps, layout.biases, layout.bias_steps);
-    for (int at = layout.words; at < layout.bytes; at += Bits * kWordBytes, column += kBlock) {
-      pack_block<Bits>(codes, column, out + at);
+template <class Byte>
+struct BlockPlace {
+  Byte* words;
+  Byte* steps;
+};
+
+template <class Byte>
+BlockPlace<Byte> place_block(const SpanLayout& layout, Byte* span, int block) {
+  return {span + layout.words + block * layout.block_bytes,
+          span + layout.scale_steps + block * layout.block_step_bytes};
+}
+
+// Deals out the scales, biases and steps, span by span.
+class Headers {
+ public:
+  Headers(const Encoding& encoding, const PanelRows& rows)
+      : encoding_(encoding),
+        layout_(span_layout(encoding)),
+        scales_(rows, &RowParts::scales),
+        biases_(rows, &RowParts::biases),
+        scale_steps_(rows, &RowParts::scale_steps),
+        bias_steps_(rows, &RowParts::bias_steps) {}
+
+  void put(std::byte* out) {
+    put_floats(scales_, out);
+    if (encoding_.affine) put_floats(biases_, out + layout_.biases);
+    if (encoding_.subgroup == 0 || encoding_.lattice != nullptr) return;
+    const int count = encoding_.span / encoding_.subgroup;
+    if (encoding_.nibble_steps) return put_nibbles(count, out + layout_.scale_steps);
+    scale_steps_.deal<1>(count, out + layout_.scale_steps);
+    if (encoding_.affine) bias_steps_.deal<1>(count, out + layout_.bias_steps);
+  }
+
+ private:
+  void put_floats(Lanes& floats, std::byte* out) const {
+    const int bytes = quant::bytes_of(encoding_.scalar);
+    const bool pair = encoding_.span < kBlock;
+    if (bytes == 4) return pair ? floats.deal<4>(2, out) : floats.deal<4>(1, out);
+    if (bytes == 2) return pair ? floats.deal<2>(2, out) : floats.deal<2>(1, out);
+    return pair ? floats.deal<1>(2, out) : floats.deal<1>(1, out);
+  }
+
+  void put_nibbles(int count, std::byte* out) {
+    using Steps = std::uint8_t __attribute__((vector_size(kLanes)));
+    for (; count > 0; --count, out += kLanes) {
+      Steps scale{};
+      Steps bias{};
+      scale_steps_.deal<1>(1, reinterpret_cast<std::byte*>(&scale));
+      bias_steps_.deal<1>(1, reinterpret_cast<std::byte*>(&bias));
+      const Steps both = scale | -bias << 4;
+      std::memcpy(out, &both, sizeof both);
     }
   }
+
+  Encoding encoding_;
+  SpanLayout layout_;
+  Lanes scales_;
+  Lanes biases_;
+  Lanes scale_steps_;
+  Lanes bias_steps_;
+};
+
+// Calls put_block(first column, place) for each block.
+template <class PutBlock>
+void pack_spans(const Panels& panels, const PanelRows& rows, std::byte* out, PutBlock put_block) {
+  const SpanLayout layout = span_layout(panels.encoding);
+  Headers headers(panels.encoding, rows);
+  for (int column = 0; column < panels.columns; out += layout.bytes) {
+    headers.put(out);
+    for (int block = 0; block < layout.blocks; ++block, column += kBlock) {
+      put_block(column, place_block(layout, out, block));
+    }
+  }
+}
+
+template <int Bits>
+void pack_quantised(const Panels& panels, const PanelRows& rows, std::byte* out) {
+  const Lanes codes(rows, &RowParts::codes);
+  pack_spans(panels, rows, out, [&](int column, BlockPlace<std::byte> to) {
+    pack_block<Bits>(codes, column, to.words);
+  });
+}
+
+void pack_fp8(const Panels& panels, const PanelRows& rows, std::byte* out) {
+  Lanes codes(rows, &RowParts::codes);
+  pack_spans(panels, rows, out,
+             [&](int /*column*/, BlockPlace<std::byte> to) { codes.deal<1>(kBlock, to.words); });
+}
+
+void pack_lattice(const Panels& panels, const PanelRows& rows, std::byte* out) {
+  const LatticeBlocks blocks(panels.encoding);
+  pack_spans(panels, rows, out, [&](int column, BlockPlace<std::byte> to) {
+    blocks.pack(rows, column, to.words, to.steps);
+  });
 }
 
 using PackPanel = void (*)(const Panels&, const PanelRows&, std::byte* out);
 
-// By the width of a code.
-constexpr std::array<PackPanel, 9> kPackPanel{
-    pack_plain,        nullptr,           pack_quantised<2>, pack_quantised<3>, pack_quantised<4>,
-    pack_quantised<5>, pack_quantised<6>, nullptr,           pack_quantised<8>};
-
-int unpack_code(const BitPlan& plan, const std::byte* words, int lane, int column) {
-  int code = 0;
-  for (const BitPiece& piece : plan.pieces[column / 4]) {
-    const int byte = static_cast<int>(words[piece.word * kWordBytes + 4 * lane + column % 4]);
-    code |= (byte >> piece.from & ((1 << piece.width) - 1)) << piece.to;
-  }
-  return code;
+PackPanel packer_for(const Encoding& encoding) {
+  constexpr std::array<PackPanel, 9> kByWidth{
+      pack_plain,        nullptr,           pack_quantised<2>, pack_quantised<3>, pack_quantised<4>,
+      pack_quantised<5>, pack_quantised<6>, nullptr,           pack_quantised<8>};
+  if (encoding.lattice != nullptr) return pack_lattice;
+  return encoding.fp8 ? pack_fp8 : kByWidth.at(encoding.bits);
 }
 
-void unpack_span(const Encoding& encoding, const BitPlan& plan, const std::byte* span, int lane,
-                 float* out) {
-  const SpanLayout layout = span_layout(encoding);
-  const int zero = encoding.affine ? 0 : 1 << (encoding.bits - 1);
-  const int group = encoding.subgroup == 0 ? encoding.span : encoding.subgroup;
-  for (int first = 0; first < encoding.span; first += group) {
-    const auto stepped = [&](int at, int steps_at) {
-      const float value = quant::load_scalar(encoding.scalar, span + at, lane);
-      if (encoding.subgroup == 0) return value;
-      return value * static_cast<std::int8_t>(span[steps_at + first / group * kLanes + lane]);
-    };
-    const float scale = stepped(0, layout.scale_steps);
-    const float bias = encoding.affine ? stepped(layout.biases, layout.bias_steps) : 0;
-    for (int column = first; column < first + group; ++column) {
-      const std::byte* words = span + layout.words + column / kBlock * encoding.bits * kWordBytes;
-      const int code = unpack_code(plan, words, lane, column % kBlock);
-      out[column] = scale * static_cast<float>(code - zero) + bias;
+// One row's parts of one block, taken back out of a panel.
+class BlockParts {
+ public:
+  explicit BlockParts(const Encoding& encoding)
+      : encoding_(encoding), layout_(span_layout(encoding)), plan_(bit_plan(encoding.bits)) {}
+
+  RowParts read(const std::byte* span, int block, int lane) {
+    const RowParts parts{.codes = codes_.data(),
+                         .scales = scales_.data(),
+                         .biases = biases_.data(),
+                         .scale_steps = scale_steps_.data(),
+                         .bias_steps = bias_steps_.data(),
+                         .points = points_.data(),
+                         .flags = flags_.data()};
+    const int bytes = quant::bytes_of(encoding_.scalar);
+    for (int i = 0; i * encoding_.span < kBlock; ++i) {
+      const std::byte* const scale = span + (i * kLanes + lane) * bytes;
+      std::memcpy(&scales_[i * bytes], scale, bytes);
+      if (encoding_.affine) std::memcpy(&biases_[i * bytes], scale + layout_.biases, bytes);
+    }
+    const BlockPlace from = place_block(layout_, span, block);
+    if (encoding_.lattice != nullptr) {
+      LatticeBlocks(encoding_).unpack(from.words, from.steps, lane, parts);
+    } else {
+      read_codes(from.words, lane);
+      if (encoding_.subgroup != 0) read_steps(from.steps + lane);
+    }
+    return parts;
+  }
+
+ private:
+  void read_codes(const std::byte* words, int lane) {
+    for (int column = 0; column < kBlock; ++column) {
+      int code = 0;
+      for (const BitPiece& piece : plan_.pieces[column / 4]) {
+        const int at = encoding_.fp8 ? column * kLanes + lane
+                                     : piece.word * kWordBytes + 4 * lane + column % 4;
+        code |= (static_cast<int>(words[at]) >> piece.from & ((1 << piece.width) - 1)) << piece.to;
+      }
+      codes_[column] = static_cast<std::uint8_t>(code);
     }
   }
-}
+
+  void read_steps(const std::byte* steps) {
+    for (int group = 0; group < kBlock / encoding_.subgroup; ++group, steps += kLanes) {
+      const int scale = static_cast<int>(*steps);
+      const int bias = static_cast<int>(steps[layout_.bias_steps - layout_.scale_steps]);
+      scale_steps_[group] = static_cast<std::int8_t>(encoding_.nibble_steps ? scale & 15 : scale);
+      bias_steps_[group] = static_cast<std::int8_t>(encoding_.nibble_steps ? -(bias >> 4) : bias);
+    }
+  }
+
+  Encoding encoding_;
+  SpanLayout layout_;
+  BitPlan plan_;
+  std::array<std::uint8_t, kBlock> codes_{};
+  std::array<std::byte, 2 * sizeof(float)> scales_{};
+  std::array<std::byte, 2 * sizeof(float)> biases_{};
+  std::array<std::int8_t, 2> scale_steps_{};
+  std::array<std::int8_t, 2> bias_steps_{};
+  std::array<std::byte, kQuads * sizeof(std::uint16_t)> points_{};
+  std::array<std::uint8_t, kOctets> flags_{};
+};
 
 }  // namespace
 
 Panels panels_for(const quant::EncodedMatrix& matrix) {
   const Encoding& encoding = matrix.codec.encoding;
-  const std::size_t bytes =
-      encoding.plain()
-          ? std::size_t{kLanes} * round_up(matrix.columns, 2) * quant::bytes_of(encoding.scalar)
-          : std::size_t{1} * matrix.spans() * span_layout(encoding).bytes;
+  const std::size_t spans = matrix.columns / std::max(encoding.span, kBlock);
+  const std::size_t bytes = encoding.plain() ? std::size_t{kLanes} * round_up(matrix.columns, 2) *
+                                                   quant::bytes_of(encoding.scalar)
+                                             : spans * span_layout(encoding).bytes;
   return {.panel_bytes = bytes,
           .count = divide_up(matrix.rows, kLanes),
           .columns = matrix.columns,
@@ -192,11 +300,11 @@ void pack(const quant::EncodedMatrix& matrix, quant::RowReader& reader, std::byt
     for (int lane = 0; lane < kLanes; ++lane) {
       rows[lane] = first + lane < matrix.rows ? reader.split(first + lane) : rows[0];
     }
-    kPackPanel.at(panels.encoding.bits)(panels, rows, out);
+    packer_for(panels.encoding)(panels, rows, out);
   }
 }
 
-void unpack_row(const Panels& panels, int row, float* out) {
+void unpack_row(const Panels& panels, quant::TensorScale tensor_scale, int row, float* out) {
   assert(row >= 0 && row < panels.count * kLanes);
   const Encoding& encoding = panels.encoding;
   const std::byte* panel = panels.data + row / kLanes * panels.panel_bytes;
@@ -208,10 +316,14 @@ void unpack_row(const Panels& panels, int row, float* out) {
     }
     return;
   }
-  const BitPlan plan = bit_plan(encoding.bits);
-  for (int first = 0; first < panels.columns; first += encoding.span) {
-    unpack_span(encoding, plan, panel, lane, out + first);
-    panel += span_layout(encoding).bytes;
+  const SpanLayout layout = span_layout(encoding);
+  BlockParts parts(encoding);
+  Encoding of_a_block = encoding;
+  of_a_block.span = std::min(encoding.span, kBlock);
+  for (int block = 0; block < panels.columns / kBlock; ++block, out += kBlock) {
+    const std::byte* span = panel + std::ptrdiff_t{block / layout.blocks} * layout.bytes;
+    quant::dequantise_row(of_a_block, parts.read(span, block % layout.blocks, lane), tensor_scale,
+                          {out, kBlock});
   }
 }
 
@@ -228,15 +340,17 @@ void copy_row(const Panels& from, int from_row, std::byte* to, int to_row) {
     in += bytes;
     out += bytes;
   };
-  const auto copy_floats = [&](bool halves, std::size_t bytes) {
-    halves ? copy(std::uint16_t{}, bytes) : copy(std::uint32_t{}, bytes);
+  const auto copy_values = [&](int value_bytes, std::size_t bytes) {
+    if (value_bytes == 1) return copy(std::uint8_t{}, bytes);
+    value_bytes == 2 ? copy(std::uint16_t{}, bytes) : copy(std::uint32_t{}, bytes);
   };
-  if (encoding.plain()) return copy_floats(encoding.scalar == Scalar::f16, from.panel_bytes);
+  if (encoding.plain())
+    return copy_values(encoding.scalar == Scalar::f16 ? 2 : 4, from.panel_bytes);
   const SpanLayout layout = span_layout(encoding);
-  for (int column = 0; column < from.columns; column += encoding.span) {
-    copy_floats(encoding.scalar != Scalar::f32, layout.scale_steps);
-    copy(std::uint8_t{}, layout.words - layout.scale_steps);
-    copy(std::uint32_t{}, layout.bytes - layout.words);
+  for (int column = 0; column < from.columns; column += layout.blocks * kBlock) {
+    copy_values(quant::bytes_of(encoding.scalar), layout.scale_steps);
+    copy_values(1, layout.words - layout.scale_steps);
+    copy_values(encoding.fp8 ? 1 : 4, layout.bytes - layout.words);
   }
 }
 

@@ -15,7 +15,7 @@ Panels panels_for(const quant::EncodedMatrix& matrix);
 void pack(const quant::EncodedMatrix& matrix, quant::RowReader& reader, std::byte* out);
 
 // One row's weights as floats, which is how an embedding is looked up.
-void unpack_row(const Panels& panels, int row, float* out);
+void unpack_row(const Panels& panels, quant::TensorScale tensor_scale, int row, float* out);
 
 // Makes row `to_row` of the panels at `to`, which are laid out like `from`, a copy of `from_row`.
 void copy_row(const Panels& from, int from_row, std::byte* to, int to_row);

@@ -40,6 +40,39 @@ inline Bytes field(Bytes bytes, int shift, int width, int to = 0) {
 
 using Half = std::uint16_t;
 
+// 32 codes from 16 bytes, whose low nibbles come before all their high ones.
+inline void split_nibbles(const std::byte* from, std::uint8_t* codes) {
+  const auto nibbles = load<Bytes>(from);
+  store(codes, field(nibbles, 0, 4));
+  store(codes + 16, field(nibbles, 4, 4));
+}
+
+// Bit i of the index becomes bit 4 of byte i.
+inline constexpr auto kFifthBits = [] {
+  std::array<std::uint64_t, 256> table{};
+  for (std::uint64_t bits = 0; bits < table.size(); ++bits) {
+    for (int i = 0; i < 8; ++i) table[bits] |= ((bits >> i) & 1) << (8 * i + 4);
+  }
+  return table;
+}();
+
+// 32 codes from their 32 fifth bits, and then their nibbles as above.
+inline void split_five_bits(const std::byte* from, std::uint8_t* codes) {
+  const auto fifth_bits = [&](int at) {
+    return std::bit_cast<Bytes>(Words{kFifthBits[std::to_integer<std::size_t>(from[at])],
+                                      kFifthBits[std::to_integer<std::size_t>(from[at + 1])]});
+  };
+  const auto nibbles = load<Bytes>(from + 4);
+  store(codes, field(nibbles, 0, 4) | fifth_bits(0));
+  store(codes + 16, field(nibbles, 4, 4) | fifth_bits(2));
+}
+
+// Field number `index` of a stream of bits, lowest first. The width divides 8.
+inline unsigned nth_field(const std::byte* stream, std::size_t width, std::size_t index) {
+  const auto byte = std::to_integer<unsigned>(stream[index * width / 8]);
+  return byte >> (index * width % 8) & ((1U << width) - 1);
+}
+
 // Q4_K and Q5_K start alike: w = scale * step * q - minimum * step, with 6-bit steps.
 struct KHeader {
   Half scale;

@@ -9,9 +9,7 @@ constexpr int kBlockBytes = 18;
 
 void split_block(const std::byte* block, std::size_t span, const RowParts& out) {
   store(out.scales + span * sizeof(Half), load<Half>(block));
-  const auto nibbles = load<Bytes>(block + 2);
-  store(out.codes + span * 32, field(nibbles, 0, 4));
-  store(out.codes + span * 32 + 16, field(nibbles, 4, 4));
+  split_nibbles(block + 2, out.codes + span * 32);
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 
 #include "backend/cpu/packing.h"
 #include "base/half.h"
+#include "quant/small_floats.h"
 #include "support/random_model.h"
 #include "unit/backend/all_kernels.h"
 
@@ -16,10 +17,23 @@ namespace {
 using testing::Random;
 using Floats = std::vector<float>;
 
+float written_fp8_product(const quant::Encoding& encoding, const quant::RowParts& row,
+                          const Floats& x) {
+  float y = 0;
+  for (std::size_t first = 0; first < x.size(); first += encoding.span) {
+    float p = 0;
+    for (std::size_t k = first; k < first + encoding.span; ++k)
+      p = std::fma(quant::e4m3_to_float(row.codes[k]), x[k], p);
+    y = std::fma(p, load_scalar(encoding.scalar, row.scales, first / encoding.span), y);
+  }
+  return y;
+}
+
 // The arithmetic of docs/exactness.md, one output at a time, from the stored parts of a row.
 float written_product(const quant::Encoding& encoding, const quant::RowParts& row,
                       const Floats& x) {
   const int columns = static_cast<int>(x.size());
+  if (encoding.fp8) return written_fp8_product(encoding, row, x);
   float y = 0;
   if (encoding.plain()) {
     for (int k = 0; k < columns; ++k)
@@ -32,24 +46,26 @@ float written_product(const quant::Encoding& encoding, const quant::RowParts& ro
     const std::int8_t step = steps[k / encoding.subgroup];
     return value * step;
   };
-  const int zero = encoding.affine ? 0 : 1 << (encoding.bits - 1);
-  const int group = encoding.subgroup == 16 ? 16 : 32;
+  const float unit = encoding.codebook == nullptr ? 1 : encoding.codebook->unit;
+  const int group = std::min(encoding.group(), 32);
   for (int block = 0; block < columns; block += 32) {
     float peak = 0;
     for (int k = block; k < block + 32; ++k) peak = std::max(peak, std::abs(x[k]));
     float p = 0;
-    int sum = 0;
     for (int first = block; first < block + 32; first += group) {
       int dot = 0;
+      int sum = 0;
       for (int k = first; k < first + group; ++k) {
         const int a = peak == 0 ? 0 : static_cast<int>(std::nearbyint(double{x[k]} * (127 / peak)));
-        dot += (row.codes[k] - zero) * a;
+        dot += weight_level(encoding, row, k) * a;
         sum += a;
       }
-      p = std::fma(static_cast<float>(dot), stepped(row.scales, row.scale_steps, first), p);
+      const float scale = stepped(row.scales, row.scale_steps, first) * unit;
+      p = std::fma(static_cast<float>(dot), scale, p);
+      if (!encoding.affine) continue;
+      const float bias = stepped(row.biases, row.bias_steps, first);
+      p = std::fma(encoding.zero_points ? -(scale * bias) : bias, static_cast<float>(sum), p);
     }
-    if (encoding.affine)
-      p = std::fma(stepped(row.biases, row.bias_steps, block), static_cast<float>(sum), p);
     y = std::fma(p, peak / 127, y);
   }
   return y;
@@ -76,8 +92,8 @@ class Packed {
     std::vector<float*> outputs;
     for (std::size_t r = 0; r < x.size(); ++r) {
       kernels.quantise(x[r].data(), blocks, &quantised[r * blocks]);
-      inputs.push_back(panels_.encoding.plain() ? static_cast<const void*>(x[r].data())
-                                                : &quantised[r * blocks]);
+      inputs.push_back(takes_blocks(panels_.encoding) ? &quantised[r * blocks]
+                                                      : static_cast<const void*>(x[r].data()));
       outputs.push_back(y[r].data());
     }
     kernels.find_multiply(panels_.encoding)(
@@ -95,7 +111,7 @@ class Packed {
 class Products : public ::testing::TestWithParam<quant::Encoding> {
  protected:
   // More than one slice of unpacked blocks, and for plain weights half a pair left over.
-  const int columns_ = GetParam().plain() ? 301 : 1024 + GetParam().span;
+  const int columns_ = GetParam().plain() ? 301 : 1024 + std::max(GetParam().span, kBlock);
   Random random_{3};
 
   void expect_written_bits(const quant::EncodedMatrix& matrix, const std::vector<Floats>& x) const {
@@ -119,19 +135,39 @@ class Products : public ::testing::TestWithParam<quant::Encoding> {
 };
 
 TEST_P(Products, RepackingLosesNothing) {
-  const auto matrix = random_matrix(random_, GetParam(), 21, columns_);
+  auto matrix = random_matrix(random_, GetParam(), 21, columns_);
+  const quant::TensorScale scale =
+      GetParam().affine ? quant::TensorScale{} : quant::TensorScale{3, 7};
+  matrix.tensor_scale = scale;
   const Packed packed(matrix);
   Floats unpacked(matrix.rows * columns_);
   for (int row = 0; row < matrix.rows; ++row)
-    unpack_row(packed.panels(), row, &unpacked[row * columns_]);
+    unpack_row(packed.panels(), scale, row, &unpacked[row * columns_]);
   EXPECT_EQ(unpacked, quant::dequantise(matrix));
+}
+
+TEST_P(Products, ACopiedRowIsTheSame) {
+  const Packed packed(random_matrix(random_, GetParam(), 21, columns_));
+  Panels copy = packed.panels();
+  std::vector<std::byte> bytes(copy.count * copy.panel_bytes);
+  copy.data = bytes.data();
+  for (int row = 0; row < 21; ++row) copy_row(packed.panels(), row, bytes.data(), 30 - row);
+  for (int row = 0; row < 21; ++row) {
+    Floats first(columns_);
+    Floats second(columns_);
+    unpack_row(packed.panels(), {}, row, first.data());
+    unpack_row(copy, {}, 30 - row, second.data());
+    ASSERT_EQ(first, second);
+  }
 }
 
 TEST_P(Products, GiveTheWrittenBitsAtEveryRowCount) {
   std::vector<Floats> x(19);
   for (Floats& row : x) row = random_.floats(columns_, -3, 3);
   std::fill_n(x[1].begin(), 2 * kBlock, 0.0F);
-  expect_written_bits(random_matrix(random_, GetParam(), 5 * kLanes - 3, columns_), x);
+  // Products of floats take up to four panels at once.
+  const int panels = takes_blocks(GetParam()) ? 2 : 5;
+  expect_written_bits(random_matrix(random_, GetParam(), panels * kLanes - 3, columns_), x);
 }
 
 TEST_P(Products, DoNotOverflowAtTheExtremes) {

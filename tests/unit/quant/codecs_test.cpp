@@ -34,14 +34,36 @@ std::vector<Codec> mlx_codecs() {
 
 std::vector<Codec> all_codecs() {
   std::vector<Codec> codecs = mlx_codecs();
-  codecs.insert(codecs.end(), {plain(Scalar::f32), plain(Scalar::f16), plain(Scalar::bf16), q4_0(),
-                               q5_0(), q8_0(), q4_k(), q5_k(), q6_k()});
+  codecs.insert(codecs.end(), {plain(Scalar::f32),
+                               plain(Scalar::f16),
+                               plain(Scalar::bf16),
+                               q4_0(),
+                               q4_1(),
+                               q5_0(),
+                               q5_1(),
+                               q8_0(),
+                               q2_k(),
+                               q3_k(),
+                               q4_k(),
+                               q5_k(),
+                               q6_k(),
+                               iq1_s(),
+                               iq1_m(),
+                               iq2_xxs(),
+                               iq2_xs(),
+                               iq2_s(),
+                               iq3_xxs(),
+                               iq3_s(),
+                               iq4_nl(),
+                               iq4_xs(),
+                               mxfp4(),
+                               nvfp4()});
   return codecs;
 }
 
-EncodedMatrix random_matrix(const Codec& codec, int rows, int spans, std::mt19937& random) {
+EncodedMatrix random_matrix(const Codec& codec, int rows, int blocks, std::mt19937& random) {
   EncodedMatrix matrix{
-      .codec = codec, .rows = rows, .columns = spans * codec.encoding.span, .planes = {}};
+      .codec = codec, .rows = rows, .columns = blocks * codec.column_unit(), .planes = {}};
   for (int plane = 0; plane < kMaxPlanes; ++plane) {
     const std::size_t offset = random() % 16;
     const auto bytes = random_bytes(offset + rows * matrix.row_bytes(plane), random);
@@ -79,7 +101,7 @@ TEST(MlxAffine, CodesAreOneStreamOfBitsLowestFirst) {
 }
 
 TEST(Codecs, CodesFitTheirWidthAndNothingElseIsWritten) {
-  constexpr int kSpans = 3;
+  constexpr int kSpans = 4;
   constexpr std::uint8_t kUntouched = 0xa5;
   std::mt19937 random(2);
   for (const Codec& codec : all_codecs()) {
@@ -88,17 +110,24 @@ TEST(Codecs, CodesFitTheirWidthAndNothingElseIsWritten) {
     const int columns = kSpans * encoding.span;
     const int scales = kSpans * bytes_of(encoding.scalar);
     const int steps = encoding.subgroup == 0 ? 0 : columns / encoding.subgroup;
-    const std::array sizes = {encoding.plain() ? 0 : columns, scales, encoding.affine ? scales : 0,
-                              steps, encoding.affine ? steps : 0};
+    const Lattice* lattice = encoding.lattice;
+    const std::array sizes = {encoding.plain() || lattice != nullptr ? 0 : columns,
+                              scales,
+                              encoding.affine ? scales : 0,
+                              steps,
+                              encoding.affine ? steps : 0,
+                              lattice == nullptr ? 0 : 2 * columns / lattice->point_size,
+                              lattice == nullptr ? 0 : columns / 8};
 
     // Each part starts at an odd address.
-    std::vector parts(sizes.size(), std::vector<std::uint8_t>(1024, kUntouched));
+    std::vector parts(sizes.size(), std::vector<std::uint8_t>(2048, kUntouched));
     const auto part = [&](int index) { return static_cast<void*>(parts[index].data() + 1); };
     const auto stored = random_bytes(1024, random);
     codec.split(encoding, {stored.data(), stored.data(), stored.data()}, kSpans,
                 {static_cast<std::uint8_t*>(part(0)), static_cast<std::byte*>(part(1)),
                  static_cast<std::byte*>(part(2)), static_cast<std::int8_t*>(part(3)),
-                 static_cast<std::int8_t*>(part(4))});
+                 static_cast<std::int8_t*>(part(4)), static_cast<std::byte*>(part(5)),
+                 static_cast<std::uint8_t*>(part(6))});
 
     for (int i = 0; i < sizes[0]; ++i) ASSERT_LT(parts[0][1 + i], 1 << encoding.bits);
     for (std::size_t i = 0; i < sizes.size(); ++i) {
@@ -130,7 +159,7 @@ TEST(RowReader, ServesOneCodecAfterAnother) {
   std::mt19937 random(5);
   RowReader reused;
   for (const Codec& codec : all_codecs()) {
-    if (codec.encoding.plain()) continue;
+    if (codec.encoding.plain() || codec.encoding.lattice != nullptr) continue;
     const EncodedMatrix matrix =
         random_matrix(codec, 2, 1 + static_cast<int>(random() % 6), random);
     const auto codes = [&](RowReader& reader) {

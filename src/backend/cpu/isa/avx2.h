@@ -15,6 +15,7 @@ struct Avx2 {
   using I = std::int32_t __attribute__((vector_size(32)));
   using U = std::uint32_t __attribute__((vector_size(32)));
 
+  static constexpr int kPackedRows = 6;
   static constexpr int kQuantisedTileRows = 4;
   static constexpr int kPlainTileRows = 5;  // With six, widening BF16 runs out of registers.
   static constexpr int kPlainTilePanels = 1;
@@ -49,6 +50,13 @@ struct Avx2 {
     return words(_mm256_shuffle_epi8(twice, raw(indices)));
   }
 
+  template <class Index>
+  HEADRACE_INLINE static U gather(const std::uint32_t* table, const std::byte* indices) {
+    return words(
+        _mm256_set_m128i(__builtin_bit_cast(__m128i, gather_four<Index>(table, indices + 16)),
+                         __builtin_bit_cast(__m128i, gather_four<Index>(table, indices))));
+  }
+
   HEADRACE_INLINE static U load_i8(const std::byte* from) {
     return words(_mm256_cvtepi8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(from))));
   }
@@ -59,6 +67,14 @@ struct Avx2 {
 
   HEADRACE_INLINE static F load_f16(const std::byte* from) {
     return _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
+  }
+
+  HEADRACE_INLINE static F load_e4m3(const std::byte* from, int index) {
+    const __m256i wide =
+        _mm256_cvtepi8_epi16(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
+    const __m256i all = _mm256_andnot_si256(_mm256_set1_epi16(0x4000), _mm256_slli_epi16(wide, 7));
+    return _mm256_cvtph_ps(index == 0 ? _mm256_castsi256_si128(all)
+                                      : _mm256_extracti128_si256(all, 1));
   }
 
   HEADRACE_INLINE static void store_i8(U values, std::int8_t* to) {

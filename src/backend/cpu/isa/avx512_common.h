@@ -16,6 +16,7 @@ struct Avx512Common {
   using I = std::int32_t __attribute__((vector_size(64)));
   using U = std::uint32_t __attribute__((vector_size(64)));
 
+  static constexpr int kPackedRows = 6;
   static constexpr int kQuantisedTileRows = 8;
   static constexpr int kPlainTileRows = 8;
   static constexpr int kPlainTilePanels = 2;
@@ -34,6 +35,18 @@ struct Avx512Common {
     return words(_mm512_shuffle_epi8(copies, raw(indices)));
   }
 
+  template <class Index>
+  HEADRACE_INLINE static U gather(const std::uint32_t* table, const std::byte* indices) {
+    __m256i halves[2];
+    HEADRACE_UNROLL
+    for (int i = 0; i < 2; ++i, indices += 32) {
+      halves[i] =
+          _mm256_set_m128i(__builtin_bit_cast(__m128i, gather_four<Index>(table, indices + 16)),
+                           __builtin_bit_cast(__m128i, gather_four<Index>(table, indices)));
+    }
+    return words(_mm512_inserti64x4(_mm512_castsi256_si512(halves[0]), halves[1], 1));
+  }
+
   HEADRACE_INLINE static U load_i8(const std::byte* from) {
     return words(_mm512_cvtepi8_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
   }
@@ -44,6 +57,13 @@ struct Avx512Common {
 
   HEADRACE_INLINE static F load_f16(const std::byte* from) {
     return _mm512_cvtph_ps(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(from)));
+  }
+
+  HEADRACE_INLINE static F load_e4m3(const std::byte* from, int /*index*/) {
+    const __m256i wide =
+        _mm256_cvtepi8_epi16(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
+    return _mm512_cvtph_ps(
+        _mm256_andnot_si256(_mm256_set1_epi16(0x4000), _mm256_slli_epi16(wide, 7)));
   }
 
   HEADRACE_INLINE static void store_i8(U values, std::int8_t* to) {

@@ -17,6 +17,7 @@ struct Reference {
   using U = std::uint32_t __attribute__((vector_size(16)));
 
   // Tile shapes affect speed alone.
+  static constexpr int kPackedRows = 0;  // At most this many unpack their weights in registers.
   static constexpr int kQuantisedTileRows = 1;
   static constexpr int kPlainTileRows = 2;
   static constexpr int kPlainTilePanels = 1;
@@ -52,6 +53,11 @@ struct Reference {
     return __builtin_bit_cast(U, bytes);
   }
 
+  template <class Index>
+  [[gnu::noinline]] static U gather(const std::uint32_t* table, const std::byte* indices) {
+    return gather_four<Index>(table, indices);
+  }
+
   static U load_i8(const std::byte* from) {
     I values{};
     for (int i = 0; i < 4; ++i) values[i] = int{load_register<std::int8_t>(from, i)};
@@ -67,6 +73,16 @@ struct Reference {
   [[gnu::noinline]] static F load_f16(const std::byte* from) {
     F values{};
     for (int i = 0; i < 4; ++i) values[i] = f16_to_float(load_register<std::uint16_t>(from, i));
+    return values;
+  }
+
+  // Register `index` of kLanes bytes, whose bits are moved to their places in an F16.
+  [[gnu::noinline]] static F load_e4m3(const std::byte* from, int index) {
+    F values{};
+    for (int i = 0; i < 4; ++i) {
+      const unsigned bits = load_register<std::uint8_t>(from, 4 * index + i);
+      values[i] = f16_to_float(static_cast<std::uint16_t>((bits & 0x80) << 8 | (bits & 0x7f) << 7));
+    }
     return values;
   }
 

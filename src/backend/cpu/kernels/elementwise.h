@@ -60,6 +60,7 @@ struct Elementwise {
         out->zero_terms[1][pair] = static_cast<std::int16_t>(-kHalfZero * pairs[1][pair]);
         out->zero_terms[2][pair] = static_cast<std::int16_t>(-kWholeZero * whole);
       }
+      out->first_half_sum = static_cast<float>(pairs[0][0] + pairs[0][1]);
       out->sum = static_cast<float>(pairs[0][0] + pairs[0][1] + pairs[1][0] + pairs[1][1]);
     }
   }

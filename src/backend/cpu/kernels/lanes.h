@@ -44,6 +44,18 @@ HEADRACE_INLINE void store_register(Register value, void* to, int index) {
 
 using SixteenBytes = std::uint8_t __attribute__((vector_size(16)));
 
+using FourWords = std::uint32_t __attribute__((vector_size(16)));
+
+// Entries of a table, whose indices lie a word apart. Gather instructions are no faster than
+// these loads, and with some microcode far slower.
+template <class Index>
+HEADRACE_INLINE FourWords gather_four(const std::uint32_t* table, const std::byte* indices) {
+  FourWords entries{table[load_register<Index>(indices, 0)]};
+  HEADRACE_UNROLL
+  for (int i = 1; i < 4; ++i) entries[i] = table[load_register<Index>(indices + 4 * i, 0)];
+  return entries;
+}
+
 template <class Isa>
 struct Words {
   typename Isa::U r[kRegisters<Isa>];
@@ -65,6 +77,11 @@ struct Words {
   HEADRACE_INLINE static Words load_u16(const std::byte* from) {
     HEADRACE_LANEWISE(Words, Isa::load_u16(from + 2 * i * kWidth<Isa>));
   }
+  // Entries of a table. The indices lie a word apart.
+  template <class Index>
+  HEADRACE_INLINE static Words gather(const std::uint32_t* table, const std::byte* indices) {
+    HEADRACE_LANEWISE(Words, Isa::template gather<Index>(table, indices + 4 * i * kWidth<Isa>));
+  }
   HEADRACE_INLINE void store(void* to) const {
     HEADRACE_UNROLL
     for (int i = 0; i < kRegisters<Isa>; ++i) store_register(r[i], to, i);
@@ -77,10 +94,16 @@ struct Words {
   HEADRACE_INLINE Words operator+(Words b) const { HEADRACE_LANEWISE(Words, r[i] + b.r[i]); }
   HEADRACE_INLINE Words operator-(Words b) const { HEADRACE_LANEWISE(Words, r[i] - b.r[i]); }
   HEADRACE_INLINE Words operator|(Words b) const { HEADRACE_LANEWISE(Words, r[i] | b.r[i]); }
+  HEADRACE_INLINE Words operator^(Words b) const { HEADRACE_LANEWISE(Words, r[i] ^ b.r[i]); }
+  HEADRACE_INLINE Words operator^(std::uint32_t m) const { HEADRACE_LANEWISE(Words, r[i] ^ m); }
   HEADRACE_INLINE Words operator&(std::uint32_t m) const { HEADRACE_LANEWISE(Words, r[i] & m); }
   HEADRACE_INLINE Words operator<<(int bits) const { HEADRACE_LANEWISE(Words, r[i] << bits); }
   HEADRACE_INLINE Words operator>>(int bits) const { HEADRACE_LANEWISE(Words, r[i] >> bits); }
 
+  // The bits under `mask << from`, moved to lie under `mask << to`.
+  HEADRACE_INLINE Words moved(int from, int to, std::uint32_t mask) const {
+    return (from >= to ? *this >> (from - to) : *this << (to - from)) & (mask << to);
+  }
   // Replaces each byte, which is below 16, with the table's.
   HEADRACE_INLINE Words look_up(SixteenBytes table) const {
     HEADRACE_LANEWISE(Words, Isa::look_up(table, r[i]));
@@ -107,6 +130,19 @@ struct Floats {
   }
   HEADRACE_INLINE static Floats load_f16(const std::byte* from) {
     HEADRACE_LANEWISE(Floats, Isa::load_f16(from + 2 * i * kWidth<Isa>));
+  }
+  // A 256th of each value, since that is what its fields mean in an F16. A NaN reads as 480.
+  HEADRACE_INLINE static Floats load_e4m3(const std::byte* from) {
+    HEADRACE_LANEWISE(Floats, Isa::load_e4m3(from, i));
+  }
+  // Run number `index` of kLanes scalars. The least E8M0, 2^-127, reads as 0.
+  HEADRACE_INLINE static Floats load_scalars(quant::Scalar type, const std::byte* from, int index) {
+    using enum quant::Scalar;
+    if (type == f16) return load_f16(from + 2 * kLanes * index);
+    if (type == bf16) return from_bits(Words<Isa>::load_u16(from + 2 * kLanes * index) << 16);
+    if (type == f32) return load(from + 4 * kLanes * index);
+    if (type == e4m3) return load_e4m3(from + kLanes * index) * all(256);
+    return from_bits(Words<Isa>::load_i8(from + kLanes * index).moved(0, 23, 0xff));
   }
   HEADRACE_INLINE static Floats from_bits(Words<Isa> words) {
     HEADRACE_LANEWISE(Floats, __builtin_bit_cast(F, words.r[i]));

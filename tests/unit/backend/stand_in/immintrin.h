@@ -84,6 +84,13 @@ STAND_IN __m512 fmadd_ps(__m512 a, __m512 b, __m512 c) {
               _mm256_fmadd_ps(SPLIT(Floats, a).high, SPLIT(Floats, b).high, SPLIT(Floats, c).high));
 }
 
+STAND_IN __m512i castsi256_si512(__m256i a) { return JOIN(__m512i, __m256i, a, a); }
+
+STAND_IN __m512i inserti64x4(__m512i a, __m256i b, int half) {
+  return JOIN(__m512i, __m256i, half == 0 ? b : SPLIT(Ints, a).low,
+              half == 1 ? b : SPLIT(Ints, a).high);
+}
+
 STAND_IN __m512i cvtepi8_epi32(__m128i a) {
   return SPLIT(__m512i, __builtin_convertvector(SPLIT(FewBytes, a), Longs));
 }
@@ -110,9 +117,11 @@ STAND_IN __m256i cvtps_ph(__m512 a) {
 }  // namespace stand_in
 
 #undef _mm512_cvtps_ph
+#undef _mm512_inserti64x4
 #define _mm512_abs_epi8 stand_in::abs_epi8
 #define _mm512_add_epi16 stand_in::add_epi16
 #define _mm512_broadcast_i32x4 stand_in::broadcast_i32x4
+#define _mm512_castsi256_si512 stand_in::castsi256_si512
 #define _mm512_cvtepi32_epi8 stand_in::cvtepi32_epi8
 #define _mm512_cvtepi8_epi32 stand_in::cvtepi8_epi32
 #define _mm512_cvtepu16_epi32 stand_in::cvtepu16_epi32
@@ -121,6 +130,7 @@ STAND_IN __m256i cvtps_ph(__m512 a) {
 #define _mm512_dpbusd_epi32 stand_in::dpbusd_epi32
 #define _mm512_dpwssd_epi32 stand_in::dpwssd_epi32
 #define _mm512_fmadd_ps stand_in::fmadd_ps
+#define _mm512_inserti64x4 stand_in::inserti64x4
 #define _mm512_madd_epi16 stand_in::madd_epi16
 #define _mm512_maddubs_epi16 stand_in::maddubs_epi16
 #define _mm512_mask_sub_epi8 stand_in::mask_sub_epi8
