@@ -204,7 +204,11 @@ class Messages:
             "".join(block.text for block in reply.content if block.type == "text"),
             [(call.name, compact(call.input)) for call in calls],
             (finishes | dict.fromkeys(["end_turn", "stop_sequence"], "stop"))[reply.stop_reason],
-            (usage.input_tokens, usage.output_tokens, usage.output_tokens_details.thinking_tokens),
+            (
+                usage.input_tokens + usage.cache_read_input_tokens,
+                usage.output_tokens,
+                usage.output_tokens_details.thinking_tokens,
+            ),
             codes(report),
             [call.id for call in calls],
             [{"role": "assistant", "content": [block.to_dict() for block in reply.content]}],

@@ -15,8 +15,9 @@ NO_PENALTIES = {"presence_penalty": 0, "frequency_penalty": 0, "repetition_penal
 
 
 def complete(server, prompt, **fields):
-    """The only choice of a completion, greedy unless `fields` say otherwise."""
+    """The only choice of a completion, greedy and uncached unless `fields` say otherwise."""
     defaults = {"temperature": 0, "logprobs": LISTED, "return_token_ids": True, **NO_PENALTIES}
+    defaults["cache_prompt"] = False
     return server.post("/v1/completions", prompt=prompt, **(defaults | fields))["choices"][0]
 
 

@@ -173,7 +173,7 @@ def test_the_order_of_a_stream(client):
 
 
 def test_usage_and_timings(client):
-    reply = ask(client, SUM)
+    reply = ask(client, SUM, cache_prompt=False)
     case = CASES["add"]
     counts = (len(case["prompt_ids"]), len(case["ids"]))
     assert (reply.usage.prompt_tokens, reply.usage.completion_tokens) == counts
@@ -260,7 +260,7 @@ def test_autocomplete_by_three_routes(server):
 
 
 def test_progress_through_a_prompt(server):
-    body = {"prompt": [5] * 1500, "max_tokens": 1}
+    body = {"prompt": [5] * 1500, "max_tokens": 1, "cache_prompt": False}
     events = stream_events(server, "/v1/completions", **body, return_progress=True)
     reports = [event["prompt_progress"] for event in events if "prompt_progress" in event]
     assert {(report["total"], report["cache"]) for report in reports} == {(1500, 0)}

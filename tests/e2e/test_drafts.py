@@ -63,7 +63,7 @@ def make_requests(server):
 @pytest.fixture(scope="module")
 def plain():
     """Requests by name, each with its reply from a server that does not draft."""
-    with serve("--spec-type", "none") as server:
+    with serve("--spec-type", "none", "--no-cache-prompt") as server:
         cases = {name: (one, complete(server, one)) for name, one in make_requests(server).items()}
     assert all(counts(reply) == (0, 0) for _, reply in cases.values())
     return cases

@@ -27,7 +27,7 @@ def prompt_of(server, **body):
 
 def test_the_order_of_a_stream(server):
     body = {"messages": CASES["weather"]["messages"], "tools": Messages.tools([WEATHER])}
-    events = stream_events(server, PATH, **body, thinking={"type": "adaptive"})
+    events = stream_events(server, PATH, **body, thinking={"type": "adaptive"}, cache_prompt=False)
     steps = [(e.get("delta", {}).get("type", e["type"]), e.get("index")) for e in events]
     assert [step for step, _ in itertools.groupby(steps)] == [
         ("message_start", None),
@@ -137,7 +137,8 @@ def test_counts_do_not_wait_for_a_prefill():
         events.close()
         connection.close()
         real = [server.post(PATH, **body, max_tokens=0)["usage"] for body in requests]
-    assert [count.input_tokens for count in counts] == [usage["input_tokens"] for usage in real]
+    lengths = [usage["input_tokens"] + usage["cache_read_input_tokens"] for usage in real]
+    assert [count.input_tokens for count in counts] == lengths
 
 
 def test_models(messages):

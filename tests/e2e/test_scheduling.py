@@ -95,7 +95,8 @@ def steps(choices):
 )
 def test_each_stream_in_a_crowd_equals_its_solo_run(seed, flags):
     rng = random.Random(seed)
-    with Server(POCKET, "-c", 1024, "-np", 1, "-t", 1, "--spec-type", "none") as server:
+    plain = ("--spec-type", "none", "--no-cache-prompt")
+    with Server(POCKET, "-c", 1024, "-np", 1, "-t", 1, *plain) as server:
         requests = [random_request(server, rng) for _ in range(STREAMS)]
         solo = [list(steps(server.post("/v1/completions", **one)["choices"])) for one in requests]
     delays = [rng.uniform(0, 0.15) for _ in requests]

@@ -102,6 +102,7 @@ def test_codex_completes_two_turns(launch, tmp_path):
         first = codex_turn(launch, tmp_path, server, "What is 17 plus 25?")[-1]
         second = codex_turn(launch, tmp_path, server, "Count to 6.", "resume", "--last")[-1]
         assert second["usage"]["input_tokens"] > first["usage"]["input_tokens"] > 1000
+        assert second["usage"]["cached_input_tokens"] > 1000
         assert server.stop() == 0
         assert statuses(server, "/v1/responses") == ["200", "200"]
 
@@ -123,7 +124,8 @@ def test_claude_code_completes_two_turns(launch):
     with serve("--reasoning-budget", 64) as server:
         first = claude_turn(launch, server, "What is 17 plus 25?")[-1]
         second = claude_turn(launch, server, "Count from 3 to 6.", "--continue")[-1]
-        assert second["usage"]["input_tokens"] > first["usage"]["input_tokens"] > 1000
+        assert first["usage"]["input_tokens"] > 1000
+        assert second["usage"]["cache_read_input_tokens"] > first["usage"]["input_tokens"] - 64
         assert server.stop() == 0
         assert statuses(server, "/v1/messages") == ["200", "200"]
 

@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <chrono>
 #include <random>
 #include <thread>
@@ -69,6 +70,30 @@ TEST(Tokenizer, GivesUpOnlyPastTheMostTokens) {
     const std::vector<Token> tokens = small().encode(text);
     EXPECT_EQ(small().encode(text, {.most_tokens = tokens.size()}), tokens);
     EXPECT_THROW(small().encode(text, {.most_tokens = tokens.size() - 1}), TooManyTokens);
+  }
+}
+
+TEST(Tokenizer, SaysWhereEachTokenStarts) {
+  // NFC shortens the accents and the kelvin sign, and lengthens U+0958.
+  const std::vector<std::string> parts{"aaaaa", "ab",      " ",      "\n",     "<think>", "<|end|>",
+                                       "\xff",  "e\u0301", "\u212a", "\u0958", " x"};
+  std::mt19937 random(1);
+  std::vector<std::uint32_t> starts;
+  for (int round = 0; round < 300; ++round) {
+    std::string text;
+    for (int i = 0; i < 30; ++i) text += parts[random() % parts.size()];
+    const std::vector<Token> tokens = small().encode(text, {.starts = &starts});
+    ASSERT_EQ(starts.size(), tokens.size());
+    std::vector<std::uint32_t> expected;
+    for (std::uint32_t at = 0; at < text.size(); ++at) {
+      if (text[at] == 'x' || text[at] == '<') expected.push_back(at);
+    }
+    std::vector<std::uint32_t> found;
+    for (std::size_t i = 0; i < tokens.size(); ++i) {
+      if (tokens[i] == 'x' || small().is_added(tokens[i])) found.push_back(starts[i]);
+    }
+    EXPECT_EQ(found, expected) << text;
+    EXPECT_TRUE(std::ranges::is_sorted(starts)) << text;
   }
 }
 
