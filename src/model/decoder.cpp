@@ -70,6 +70,22 @@ void Decoder::launch_draft(const backend::Step& step) const {
   backend_.sample();
 }
 
+void Decoder::launch_mixer(const backend::Step& step, const LayerWeights& layer) const {
+  backend_.begin(step);
+  backend_.embed(weights_.embedding, residual_);
+  std::visit([&](const auto& mixer) { mix(layer.mixer_norm, mixer, residual_); }, layer.mixer);
+}
+
+void Decoder::launch_feed_forward(const backend::Step& step, const LayerWeights& layer) const {
+  backend_.begin(step);
+  backend_.embed(weights_.embedding, residual_);
+  std::visit([&](const auto& ffn) { feed_forward(layer.ffn_norm, ffn, residual_); }, layer.ffn);
+}
+
+BufferId Decoder::mixed(const LayerWeights& layer) const {
+  return std::holds_alternative<AttentionWeights>(layer.mixer) ? attention_out_ : delta_out_;
+}
+
 // The embedding goes with the first layer, and the logits with the last.
 void Decoder::run_layer(int index, BufferId x) const {
   const bool last = index + 1 == layers();

@@ -28,6 +28,14 @@ class Decoder {
   // and predicts the token at t + 2. Its logits are the shortlist's.
   void launch_draft(const backend::Step& step) const;
 
+  // For calibration: half a layer, of any weights that the backend holds, on rows that bring their
+  // embeddings. The result is left in residual().
+  void launch_mixer(const backend::Step& step, const LayerWeights& layer) const;
+  void launch_feed_forward(const backend::Step& step, const LayerWeights& layer) const;
+  backend::BufferId residual() const { return residual_; }
+  // What the mixer's output projection was given.
+  backend::BufferId mixed(const LayerWeights& layer) const;
+
  private:
   void run_layer(int index, backend::BufferId x) const;
   void run(const LayerWeights& layer, backend::BufferId x, bool last) const;
