@@ -168,17 +168,21 @@ void Archive::stream_ended(Block& last) {
                                         : (last.loaded - last.stored) * kLikelyBytesPerToken >=
                                               memory_.page_bytes();
   if (wanted && has_room()) write_page(last);
+  touch(path_to(last), last.used);
+}
 
-  std::vector<Key> pages;
-  std::vector<Key> states;
-  for (const Block* block : path_to(last)) {
-    if (block->stored > 0) pages.push_back(block->file);
+// In order of position, so that a path larger than the cap keeps its start. States that the request
+// had no use for are left to age, or a long conversation's old ones would crowd out its end.
+void Archive::touch(std::span<Block* const> path, std::uint64_t now) {
+  if (!store_) return;
+  std::vector<Key> files;
+  for (const Block* block : path) {
+    if (block->stored > 0) files.push_back(block->file);
     for (const auto& [offset, snapshot] : block->snapshots) {
-      if (snapshot.file && snapshot.used == last.used) states.push_back(*snapshot.file);
+      if (snapshot.file && snapshot.used == now) files.push_back(*snapshot.file);
     }
   }
-  pages.insert(pages.end(), states.rbegin(), states.rend());
-  if (!pages.empty()) store_->touch(std::move(pages));
+  store_->touch(std::move(files));
 }
 
 void Archive::page_leaving(Block& block) {

@@ -38,6 +38,8 @@ class Archive {
   Bytes read_page(Block& block);
   Bytes read_state(const Place& place);
   void prefetch(std::span<Block* const> blocks);
+  // Marks the pages as used, with the states among them that were used `now`.
+  void touch(std::span<Block* const> path, std::uint64_t now);
 
   // A full page, which is written when there is time.
   void page_done(const Block& block);

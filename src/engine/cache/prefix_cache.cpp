@@ -79,6 +79,7 @@ void PrefixCache::start(Stream& stream, Match match) {
     state = match.home->snapshots.at(match.length - match.home->start()).state;
     refresh(stream, match);
   }
+  if (lease.tip != nullptr) archive_.touch(match.pages, residence_.now());
   archive_.prefetch(match.pages);
 
   // Shared pages first, so that none of them is given up for a new one.
@@ -266,7 +267,7 @@ Block& PrefixCache::share_page(Stream& stream, int end) {
   const bool spare = tokens == block.loaded && !(block.page && pool_.in_use(*block.page));
   if (tokens > block.loaded || spare) {
     // Files tend to be damaged together, and only the first is found out.
-    if (block.loaded == 0 && block.stored == tokens) block.stored = 0;
+    if (tokens > block.loaded && tokens == block.stored) block.stored = 0;
     residence_.put(block, tokens, stream.pages[block.index]);
     block.drafted = stream.drafted_from <= start;
   }

@@ -99,6 +99,14 @@ std::shared_ptr<Recorder> Workshop::run(const Request& request) {
   return recorder;
 }
 
+testing::RandomModel without_recurrence(testing::RandomModel model) {
+  std::erase(model.architecture.layers, checkpoint::Mixer::delta);
+  std::erase_if(model.tensors.layers, [](const auto& layer) {
+    return std::holds_alternative<checkpoint::DeltaTensors>(layer.mixer);
+  });
+  return model;
+}
+
 Request random_request(testing::Random& random, int prompt, int reply) {
   Request request;
   request.prompt = random.tokens(prompt, kTestTokens);

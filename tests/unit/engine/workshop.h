@@ -123,6 +123,8 @@ Drafters drafters_of(Each... each) {
   return drafters;
 }
 
+testing::RandomModel without_recurrence(testing::RandomModel model);
+
 // Sampled with a seed of its own, and scored.
 Request random_request(testing::Random& random, int prompt, int reply);
 
