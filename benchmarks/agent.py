@@ -20,7 +20,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from serving import PROGRAM, Server, launch, serve
 
@@ -35,7 +35,7 @@ WEATHER = {
     "description": "Get the weather for a city.",
     "parameters": {
         "type": "object",
-        "properties": {"city": {"type": "string"}, "days": {"type": "integer"}},
+        "properties": {"city": {"enum": CITIES}, "days": {"enum": [1, 2, 3]}},
         "required": ["city", "days"],
     },
 }
@@ -52,6 +52,7 @@ class Message:
 
 class Chat:
     path = "/v1/chat/completions"
+    must_call: ClassVar[object] = "required"
 
     def body(self, history: list[Message], tools: list[Json]) -> Json:
         messages = [
@@ -79,6 +80,7 @@ class Chat:
 
 class Responses:
     path = "/v1/responses"
+    must_call: ClassVar[object] = "required"
 
     def body(self, history: list[Message], tools: list[Json]) -> Json:
         items: list[Json] = []
@@ -107,6 +109,7 @@ class Responses:
 
 class Messages:
     path = "/v1/messages"
+    must_call: ClassVar[object] = {"type": "any"}
 
     def body(self, history: list[Message], tools: list[Json]) -> Json:
         messages: list[Json] = []
@@ -195,7 +198,8 @@ class Agent:
             history.append(Message("system", self.text(80)))
         if turn % 10 == 8:
             [message for message in history if message.answers][-2].text = "[pruned]"
-        reply = self.ask(f"turn {turn + 1}", history, [WEATHER])
+        choice = self.dialect.must_call if step < 4 else None
+        reply = self.ask(f"turn {turn + 1}", history, [WEATHER], choice)
         if step == 4:
             reply.calls = {}
         elif not reply.calls or step == 1:  # Clients add calls and change arguments, too.
@@ -204,9 +208,11 @@ class Agent:
             next(iter(reply.calls.values()))["units"] = "metric"
         history.append(reply)
 
-    def ask(self, label: str, history: list[Message], tools: list[Json]) -> Message:
+    def ask(
+        self, label: str, history: list[Message], tools: list[Json], choice: object = None
+    ) -> Message:
         body = self.dialect.body(history, tools)
-        body |= {"temperature": 0, "max_tokens": 128, "thinking_budget": 48}
+        body |= {"temperature": 0, "max_tokens": 128, "thinking_budget": 32, "tool_choice": choice}
         reply = self.post(self.dialect.path, {**body, "return_token_ids": True})
         thought, text, calls, cached = self.dialect.read(reply)
         prompt = reply["prompt_token_ids"]
