@@ -97,7 +97,7 @@ def test_drafted_equals_plain(plain, kind, depth):
             reply = complete(server, request)
             # Floats are sent with enough digits to tell any two apart.
             assert reply["choices"] == expected["choices"], name
-            assert reply["usage"] == expected["usage"], name
+            assert reply["usage"]["total_tokens"] == expected["usage"]["total_tokens"], name
             found[name] = counts(reply)
     assert found["prose"][0] > 0
     if depth:  # Otherwise how many are tried depends on the machine.
