@@ -1,5 +1,10 @@
 headrace_layer(checkpoint
   SOURCES
+    audit.cpp
+    audit_contents.cpp
+    audit_norms.cpp
+    audit_roles.cpp
+    audit_tally.cpp
     binding.cpp
     checkpoint.cpp
     config.cpp
@@ -17,11 +22,21 @@ headrace_layer(checkpoint
     head_search.cpp
     hf_config.cpp
     metadata.cpp
+    modules/detection.cpp
+    modules/integers.cpp
+    modules/mlx.cpp
+    modules/module.cpp
+    modules/rotation.cpp
+    modules/small_floats.cpp
+    modules/views.cpp
     open_gguf.cpp
     open_hf.cpp
+    packing.cpp
     safetensors.cpp
     safetensors_header.cpp
     sampling_defaults.cpp
     stored_tensor.cpp
     tensor_table.cpp
   USES base quant text)
+# Loading a transposed format runs at the speed of its loops.
+set_source_files_properties(modules/views.cpp PROPERTIES COMPILE_OPTIONS -O3)

@@ -29,10 +29,9 @@ class Binder {
     const bool has_head = has(names_.head);
     const bool head_only = has_head && !has(names_.embedding) && !names_.converted &&
                            config_.head != Presence::required;
-    tensors.embedding =
-        matrix(head_only ? names_.head : names_.embedding, {model_.vocabulary, model_.hidden});
+    tensors.embedding = embedding(head_only ? names_.head : names_.embedding);
     if (!head_only && (has_head || config_.head == Presence::required)) {
-      tensors.head = matrix(names_.head, {model_.vocabulary, model_.hidden});
+      tensors.head = matrix(names_.head, model_.vocabulary, model_.hidden);
     }
     tensors.final_norm = norm(names_.final_norm, model_.hidden);
     for (std::size_t i = 0; i < model_.layers.size(); ++i) {
@@ -44,7 +43,7 @@ class Binder {
   DraftHeadTensors draft_head(const HeadDialect& head) {
     scope_ = head.scope;
     DraftHeadTensors tensors;
-    tensors.join = matrix(names_.draft.join, {model_.hidden, 2 * model_.hidden});
+    tensors.join = matrix(names_.draft.join, model_.hidden, 2 * model_.hidden);
     tensors.embedding_norm = norm(names_.draft.embedding_norm, model_.hidden);
     tensors.hidden_norm = norm(names_.draft.hidden_norm, model_.hidden);
     tensors.final_norm = norm(names_.draft.final_norm, model_.hidden);
@@ -59,14 +58,27 @@ class Binder {
   std::string key(Name name, Name suffix = "") const {
     return fmt::format("{}{}{}", scope_, name, suffix);
   }
-  bool has(Name module) const { return table_.find(key(module, ".weight")) != nullptr; }
+  bool has(Name module) const { return table_.has_matrix(key(module)); }
 
-  Matrix matrix(Name module, const std::vector<int>& shape) {
-    return table_.matrix(key(module), shape);
+  Matrix matrix(Name module, int rows, int columns) {
+    return table_.matrix(key(module), rows, columns);
   }
 
-  Linear linear(Name module, int rows, int columns, Presence bias) {
-    Linear result{.weight = matrix(module, {rows, columns}), .bias = {}};
+  // Its rows are looked up, so there is no input to transform.
+  Matrix embedding(Name module) {
+    Matrix table = matrix(module, model_.vocabulary, model_.hidden);
+    if (table.transform) {
+      throw Refusal(
+          Fault::unsupported_encoding,
+          fmt::format("tensor {} is an embedding with rotated or reordered columns, which "
+                      "is not supported",
+                      table.name));
+    }
+    return table;
+  }
+
+  Linear linear(Name module, int rows, int columns, Presence bias, const Rotation& shared = {}) {
+    Linear result{.weight = table_.matrix(key(module), rows, columns, shared), .bias = {}};
     const std::string name = key(module, ".bias");
     if (bias == Presence::required || (bias == Presence::optional && table_.find(name))) {
       result.bias = table_.vector(name, {rows});
@@ -149,11 +161,11 @@ class Binder {
   DeltaTensors delta() {
     const DeltaShape& shape = model_.delta;
     const Dialect::Delta& names = names_.delta;
-    return {.qkv = matrix(names.qkv, {shape.channels(), model_.hidden}),
-            .z = matrix(names.z, {shape.values(), model_.hidden}),
-            .a = matrix(names.a, {shape.value_heads, model_.hidden}),
-            .b = matrix(names.b, {shape.value_heads, model_.hidden}),
-            .output = matrix(names.output, {model_.hidden, shape.values()}),
+    return {.qkv = matrix(names.qkv, shape.channels(), model_.hidden),
+            .z = matrix(names.z, shape.values(), model_.hidden),
+            .a = matrix(names.a, shape.value_heads, model_.hidden),
+            .b = matrix(names.b, shape.value_heads, model_.hidden),
+            .output = matrix(names.output, model_.hidden, shape.values()),
             .conv = table_.vector(key(names.conv, ".weight"), {shape.channels(), shape.conv_width}),
             .decay = decay(),
             .dt_bias = table_.vector(key(names.dt_bias), {shape.value_heads}),
@@ -161,50 +173,59 @@ class Binder {
             .norm = gain(names.norm, shape.value_size, /*zero_centred=*/false)};
   }
 
-  SwigluTensors swiglu(const Dialect::Swiglu& names, int width, Presence bias, Name within = "") {
+  // ParoQuant's, which all of a layer's routed experts share.
+  struct Rotations {
+    Rotation gate_up, down;
+  };
+
+  SwigluTensors swiglu(const Dialect::Swiglu& names, int width, Presence bias, Name within = "",
+                       const Rotations& shared = {}) {
     const auto full = [&](Name name) { return fmt::format("{}{}", within, name); };
-    return {.gate = linear(full(names.gate), width, model_.hidden, bias),
-            .up = linear(full(names.up), width, model_.hidden, bias),
-            .down = linear(full(names.down), model_.hidden, width, bias)};
+    return {.gate = linear(full(names.gate), width, model_.hidden, bias, shared.gate_up),
+            .up = linear(full(names.up), width, model_.hidden, bias, shared.gate_up),
+            .down = linear(full(names.down), model_.hidden, width, bias, shared.down)};
   }
 
-  std::vector<SwigluTensors> separate_experts() {
+  std::vector<SwigluTensors> separate_experts(const Rotations& shared) {
     std::vector<SwigluTensors> experts;
     for (int i = 0; i < model_.experts; ++i) {
       experts.push_back(swiglu(names_.expert, model_.ffn, Presence::never,
-                               fmt::format("{}.{}.", names_.experts, i)));
+                               fmt::format("{}.{}.", names_.experts, i), shared));
     }
     return experts;
   }
 
-  std::vector<SwigluTensors> stacked_experts(bool fused) {
-    const int width = model_.ffn;
-    const int stride = fused ? 2 * width : width;
-    const std::vector<int> shape = {model_.experts, stride, model_.hidden};
-    const Matrix gates = matrix(fused ? names_.fused_gate_up : names_.stacked.gate, shape);
-    const Matrix ups = fused ? gates : matrix(names_.stacked.up, shape);
-    const Matrix downs = matrix(fused ? names_.fused_down : names_.stacked.down,
-                                {model_.experts, model_.hidden, width});
-    std::vector<SwigluTensors> experts(model_.experts);
-    for (int i = 0; i < model_.experts; ++i) {
-      experts[i].gate.weight = gates.slice(i * stride, width);
-      experts[i].up.weight = ups.slice(i * stride + (fused ? width : 0), width);
-      experts[i].down.weight = downs.slice(i * model_.hidden, model_.hidden);
+  std::vector<SwigluTensors> stacked_experts(bool fused, const Rotations& shared) {
+    const int count = model_.experts;
+    const int pieces = fused ? 2 : 1;
+    const TensorTable::Stack wide{count, pieces, model_.ffn, model_.hidden};
+    const auto gates = table_.matrices(key(fused ? names_.fused_gate_up : names_.stacked.gate),
+                                       wide, shared.gate_up);
+    const auto ups = fused ? gates : table_.matrices(key(names_.stacked.up), wide, shared.gate_up);
+    const auto downs = table_.matrices(key(fused ? names_.fused_down : names_.stacked.down),
+                                       {count, 1, model_.hidden, model_.ffn}, shared.down);
+    std::vector<SwigluTensors> experts(count);
+    for (int i = 0; i < count; ++i) {
+      experts[i].gate.weight = gates[i * pieces];
+      experts[i].up.weight = ups[i * pieces + pieces - 1];
+      experts[i].down.weight = downs[i];
     }
     return experts;
   }
 
   // Any tensor of a layout selects it, so that an error names the one that is really missing.
   std::vector<SwigluTensors> experts() {
-    if (has(names_.stacked.gate) || has(names_.stacked.up)) return stacked_experts(false);
-    if (has(names_.fused_gate_up) || has(names_.fused_down)) return stacked_experts(true);
-    return names_.experts.empty() ? stacked_experts(false) : separate_experts();
+    const Rotations shared{table_.rotation(key(names_.experts, ".gate_up_weight_"), model_.hidden),
+                           table_.rotation(key(names_.experts, ".down_weight_"), model_.ffn)};
+    if (has(names_.stacked.gate) || has(names_.stacked.up)) return stacked_experts(false, shared);
+    if (has(names_.fused_gate_up) || has(names_.fused_down)) return stacked_experts(true, shared);
+    return names_.experts.empty() ? stacked_experts(false, shared) : separate_experts(shared);
   }
 
   MixtureTensors mixture() {
-    return {.router = matrix(names_.router, {model_.experts, model_.hidden}),
+    return {.router = matrix(names_.router, model_.experts, model_.hidden),
             .experts = experts(),
-            .shared_gate = matrix(names_.shared_gate, {1, model_.hidden}),
+            .shared_gate = matrix(names_.shared_gate, 1, model_.hidden),
             .shared = swiglu(names_.shared, model_.shared_ffn, Presence::never)};
   }
 

@@ -1,6 +1,7 @@
 #include "checkpoint/dialect.h"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <set>
 #include <string>
@@ -10,6 +11,15 @@ namespace {
 
 bool starts_with_any(std::string_view name, std::initializer_list<std::string_view> prefixes) {
   return std::ranges::any_of(prefixes, [&](auto prefix) { return name.starts_with(prefix); });
+}
+
+// Scales for quantised activations or a quantised cache, which are no part of the weights.
+bool concerns_activations(std::string_view key) {
+  constexpr auto kSuffixes =
+      std::to_array<std::string_view>({".input_scale", ".input_global_scale", ".input_zero_point",
+                                       ".output_scale", ".activation_scale", ".q_scale", ".k_scale",
+                                       ".v_scale", ".kv_scale", ".k_zero_point", ".v_zero_point"});
+  return std::ranges::any_of(kSuffixes, [&](auto suffix) { return key.ends_with(suffix); });
 }
 
 }  // namespace
@@ -22,8 +32,24 @@ std::string_view without_model_prefixes(std::string_view name) {
 }
 
 std::string hf_key(std::string_view name) {
-  const bool bare = name.ends_with(".experts.gate_up_proj") || name.ends_with(".experts.down_proj");
-  return std::string(without_model_prefixes(name)) + (bare ? ".weight" : "");
+  std::string key(without_model_prefixes(name));
+  // Fused experts are parameters and not modules: gate_up_proj, gate_up_proj_weight_scale.
+  for (const std::string_view fused : {".experts.gate_up_proj", ".experts.down_proj"}) {
+    const std::size_t found = key.rfind(fused);
+    if (found == std::string::npos) continue;
+    const std::size_t end = found + fused.size();
+    if (end == key.size()) return key + ".weight";
+    if (key[end] != '_') continue;
+    const bool of_weight = key.substr(end) == "_scale" || key.substr(end) == "_scale_inv";
+    return key.replace(end, 1, of_weight ? ".weight_" : ".");
+  }
+  return key;
+}
+
+bool is_vision_tensor(std::string_view name) {
+  return starts_with_any(without_model_prefixes(name),
+                         {"visual.", "vision_tower.", "vision_model.", "merger.", "vit_merger.",
+                          "multi_modal_projector.", "v.", "mm."});
 }
 
 int block_of(std::string_view name) {
@@ -80,13 +106,12 @@ Dialect hf_dialect() {
 TensorTable::KeyOf hf_keys() {
   return [](std::string_view name) -> std::optional<std::string> {
     name = without_model_prefixes(name);
-    if (starts_with_any(name, {"mtp.", "visual.", "vision_tower.", "vision_model.", "merger.",
-                               "vit_merger.", "multi_modal_projector."})) {
-      return std::nullopt;
-    }
+    if (name.starts_with("mtp.") || is_vision_tensor(name)) return std::nullopt;
     // Old saves hold this copy of what the config says, which transformers ignores too.
     if (name.ends_with("rotary_emb.inv_freq")) return std::nullopt;
-    return hf_key(name);
+    std::string key = hf_key(name);
+    if (concerns_activations(key)) return std::nullopt;
+    return key;
   };
 }
 
@@ -146,8 +171,9 @@ TensorTable::KeyOf gguf_keys(std::span<const StoredTensor> tensors, std::span<co
     }
   }
   return [drafts](std::string_view name) -> std::optional<std::string> {
-    if (starts_with_any(name, {"v.", "mm.", "mtp.", "output_extra."})) return std::nullopt;
-    if (drafts.contains(block_of(name))) return std::nullopt;
+    if (starts_with_any(name, {"mtp.", "output_extra."}) || is_vision_tensor(name))
+      return std::nullopt;
+    if (drafts.contains(block_of(name)) || concerns_activations(name)) return std::nullopt;
     // Ollama leaves the suffix off.
     return std::string(name) + (name.ends_with(".ssm_dt") ? ".bias" : "");
   };

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "checkpoint/binding.h"
+#include "checkpoint/files.h"
 #include "checkpoint/gguf_types.h"
 #include "checkpoint/head_audit.h"
 #include "checkpoint/head_dialect.h"
@@ -48,6 +49,19 @@ Contents bundled_contents(const HeadLeads& leads) {
     contents.usual_norms = Norms::raw;
   }
   return contents;
+}
+
+// Only GPTQ and AWQ need a config. It is the one beside the head, or above a folder such as mtp/.
+Packing packing_of(const std::vector<StoredTensor>& tensors) {
+  const auto packed = std::ranges::find_if(
+      tensors, [](const StoredTensor& tensor) { return tensor.name.ends_with(".qweight"); });
+  if (packed == tensors.end()) return {};
+  fs::path folder = packed->file->path().parent_path();
+  const bool nested = folder.filename() == "mtp" || folder.filename() == "MTP";
+  if (nested && !is_present(folder / "config.json")) folder = folder.parent_path();
+  Packing packing = read_packing(read_optional_json_metadata(folder / "config.json"), folder);
+  packing.rotated = false;  // ParoQuant's converter writes no head, so this one is another's work.
+  return packing;
 }
 
 DraftHead with_problem(std::string problem) {
@@ -94,11 +108,10 @@ class Finder {
   // A tensor left over is no fault here, as it is in a model: it cannot change a reply.
   DraftHead bind(const std::vector<StoredTensor>& tensors, const HeadDialect& dialect,
                  Norms usual) const {
-    refuse_packed_weights(tensors);
     const std::string source = name_files(tensors);
     TensorTable table(
         source, dialect.names.converted ? supported_gguf_types() : std::string(kSafetensorsTypes),
-        tensors, dialect.keys);
+        tensors, dialect.keys, packing_of(tensors));
     DraftHeadTensors head = bind_draft_head(config_, dialect, table, [&](const StoredTensor& norm) {
       if (is_trained()) norm.reject("holds only zeros; expected trained weights");
     });
@@ -106,7 +119,8 @@ class Finder {
     const std::string verdicts = settle_norms(head, checkpoint_.tensors, norms_, usual);
     return {.tensors = std::move(head),
             .description = fmt::format("{}, {}; {}", source, table.summary(), verdicts),
-            .problem = {}};
+            .problem = {},
+            .stored = tensors};
   }
 
   // Raw norms are all zeros before training.

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "checkpoint/checkpoint.h"
 
@@ -24,6 +25,7 @@ struct DraftHead {
   std::string description;  // For people: its file, its encodings and how its norms were read.
   std::string problem;      // One sentence that names the file and the tensor at fault.
   bool absent = false;      // The problem is that the model declares a head, and has none.
+  std::vector<StoredTensor> stored = {};  // What the tensors were read from.
 };
 
 // `checkpoint` was opened from `model`. Throws an Error only if options.path does not exist.

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cassert>
 #include <cmath>
-#include <utility>
 #include <vector>
 
 #include "base/error.h"
@@ -18,10 +17,7 @@ constexpr int kRunWeights = 1 << 14;
 using Role = std::vector<const Matrix*>;
 
 const StoredTensor& holder_of(const Matrix& matrix, std::span<const StoredTensor> tensors) {
-  const Matrix::Plane& plane = matrix.planes[0];
-  const auto found = std::ranges::find_if(tensors, [&](const StoredTensor& tensor) {
-    return tensor.file == plane.source && plane.offset - tensor.offset < tensor.bytes;
-  });
+  const auto found = std::ranges::find(tensors, matrix.name, &StoredTensor::name);
   assert(found != tensors.end());
   return *found;
 }
@@ -54,20 +50,6 @@ void add_roles(std::span<const SwigluTensors> blocks, std::vector<Role>& roles) 
 }
 
 }  // namespace
-
-void refuse_packed_weights(std::span<const StoredTensor> tensors) {
-  for (const StoredTensor& tensor : tensors) {
-    for (const auto& [ending, packing] : {std::pair{".qweight", "GPTQ's, AWQ's or ParoQuant's"},
-                                          {".weight_packed", "compressed-tensors'"},
-                                          {".weight_scale_2", "NVFP4's"},
-                                          {".weight_scale_inv", "FP8's (F8_E4M3)"}}) {
-      if (!tensor.name.ends_with(ending)) continue;
-      tensor.reject(fmt::format(
-          "is part of {} encoding, which is not supported; expected plain or MLX weights",
-          packing));
-    }
-  }
-}
 
 void audit_matrices(const DraftHeadTensors& head, std::span<const StoredTensor> tensors) {
   const auto& attention = std::get<AttentionTensors>(head.layer.mixer);

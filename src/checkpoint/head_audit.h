@@ -8,9 +8,6 @@
 
 namespace headrace::checkpoint {
 
-// Throws an Error that names the encoding if a matrix is packed under another name than "weight".
-void refuse_packed_weights(std::span<const StoredTensor> tensors);
-
 // Throws if a matrix, which lies in `tensors`, is all zeros or is not finite. It reads a sample of
 // a fixed size from each, and from all the experts together.
 void audit_matrices(const DraftHeadTensors& head, std::span<const StoredTensor> tensors);

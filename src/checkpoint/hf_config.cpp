@@ -21,13 +21,7 @@ Family read_family(const Metadata& root, const Metadata& text) {
   return find_family(type, &Family::name, owner, kKey);
 }
 
-void refuse_unsupported(const Metadata& root, const Metadata& text) {
-  for (const Metadata& settings : {root, text}) {
-    constexpr std::string_view kMethod = "quantization_config.quant_method";
-    if (settings.has(kMethod)) {
-      settings.reject(kMethod, "plain or MLX weights, as no other method is supported");
-    }
-  }
+void refuse_unsupported(const Metadata& text) {
   for (const std::string_view key : {"hidden_act", "output_gate_type"}) {
     const auto activation = text.get<std::string>(key, "silu");
     if (activation != "silu" && activation != "swish") text.reject(key, "silu");
@@ -194,7 +188,7 @@ Config read_hf_config(const Metadata& config_json) {
   const Metadata text = text_settings(config_json);
   Config config;
   config.family = read_family(config_json, text);
-  refuse_unsupported(config_json, text);
+  refuse_unsupported(text);
   config.architecture = read_architecture(text, config.family);
   refuse_sliding_window(text, config.architecture);
 

@@ -70,6 +70,7 @@ HeadLeads gather_head_leads(const Shards& shards, const std::vector<StoredTensor
 Checkpoint open_hf(const fs::path& folder) {
   const Metadata config_json = read_json_metadata(folder / "config.json");
   const Config config = read_hf_config(config_json);
+  const Packing packing = read_packing(config_json, folder);
   const Shards shards = find_shards(folder);
   require_shards(shards.model);
   std::vector<StoredTensor> tensors;
@@ -80,7 +81,7 @@ Checkpoint open_hf(const fs::path& folder) {
   Checkpoint checkpoint;
   checkpoint.head_leads = gather_head_leads(shards, tensors);
   const std::string source = tensors.empty() ? folder.string() : name_files(tensors);
-  TensorTable table(source, std::string(kSafetensorsTypes), std::move(tensors), hf_keys());
+  TensorTable table(source, std::string(kSafetensorsTypes), std::move(tensors), hf_keys(), packing);
   checkpoint.name = display_name(folder);
   checkpoint.architecture = config.architecture;
   checkpoint.tensors = bind_tensors(config, hf_dialect(), table, checkpoint.warnings);

@@ -11,7 +11,7 @@ namespace headrace::checkpoint {
 
 // The types that can be decoded, for messages.
 inline constexpr std::string_view kSafetensorsTypes =
-    "F32, F16, BF16, or U32 with MLX's affine scales";
+    "F32, F16, BF16, or with their scales F8_E4M3, U8 (FP4) and U32 (MLX)";
 
 std::vector<StoredTensor> read_safetensors(const std::filesystem::path& path);
 

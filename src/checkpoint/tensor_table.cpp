@@ -1,62 +1,19 @@
 #include "checkpoint/tensor_table.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
-#include <numeric>
 #include <utility>
 
 #include "base/error.h"
 #include "base/memory.h"
-#include "quant/codecs.h"
+#include "checkpoint/modules/module.h"
 
 namespace headrace::checkpoint {
-namespace {
-
-Shape squeezed(Shape shape) {
-  std::erase(shape, 1);
-  return shape;
-}
-
-void check_shape(const StoredTensor& tensor, const Shape& expected) {
-  if (squeezed(tensor.shape) == squeezed(expected)) return;
-  tensor.reject(
-      fmt::format("has shape {}; expected {}", to_string(tensor.shape), to_string(expected)));
-}
-
-Shape with_columns(Shape shape, std::uint64_t columns) {
-  shape.back() = columns;
-  return shape;
-}
-
-std::uint64_t columns_of(const StoredTensor& tensor) {
-  return tensor.shape.empty() ? 1 : tensor.shape.back();
-}
-
-// The architecture's limits keep `shape` within an int.
-Matrix make_matrix(const quant::Codec& codec, const Shape& shape,
-                   std::initializer_list<const StoredTensor*> planes) {
-  Matrix matrix;
-  matrix.codec = codec;
-  matrix.rows = static_cast<int>(
-      std::accumulate(shape.begin(), shape.end() - 1, std::uint64_t{1}, std::multiplies()));
-  matrix.columns = static_cast<int>(shape.back());
-  std::ranges::transform(planes, matrix.planes.begin(), [](const StoredTensor* tensor) {
-    return Matrix::Plane{.source = tensor->file, .offset = tensor->offset};
-  });
-  return matrix;
-}
-
-// MLX's other modes keep their scales in bytes.
-std::string_view mlx_float_mode(std::uint64_t bits, std::uint64_t group) {
-  if (bits == 8) return "mxfp8";
-  return group == 16 ? "nvfp4" : "mxfp4";
-}
-
-}  // namespace
 
 TensorTable::TensorTable(std::string source, std::string types, std::vector<StoredTensor> tensors,
-                         const KeyOf& key_of)
-    : source_(std::move(source)), types_(std::move(types)) {
+                         const KeyOf& key_of, const Packing& packing)
+    : source_(std::move(source)), types_(std::move(types)), packing_(packing) {
   entries_.reserve(tensors.size());
   index_.reserve(tensors.size());
   for (StoredTensor& tensor : tensors) {
@@ -92,98 +49,82 @@ std::string TensorTable::likely_name(const std::string& key) const {
 const StoredTensor& TensorTable::take(const std::string& key, const Shape& expected) {
   const auto found = index_.find(key);
   if (found == index_.end()) {
-    fail("{}: tensor {} is missing; expected it with shape {}", source_, likely_name(key),
-         to_string(expected));
+    throw Refusal(Fault::tensor_missing,
+                  fmt::format("{}: tensor {} is missing; expected it with shape {}", source_,
+                              likely_name(key), to_string(expected)));
   }
   Entry& entry = entries_[found->second];
   entry.taken = true;
   return entry.tensor;
 }
 
-const quant::Codec& TensorTable::codec_of(const StoredTensor& tensor) const {
-  if (!tensor.codec) {
-    tensor.reject(
-        fmt::format("is of {}, which is not supported; expected one of {}", tensor.type, types_));
-  }
-  return *tensor.codec;
+bool TensorTable::has_matrix(const std::string& module) const {
+  return std::ranges::any_of(std::array{".weight", ".qweight", ".weight_packed"},
+                             [&](const char* suffix) { return find(module + suffix) != nullptr; });
 }
 
-// The width and the group come from the shapes: side files have no config, and configs can be
-// wrong.
-Matrix TensorTable::mlx_matrix(const std::string& module, const StoredTensor& codes,
-                               const Shape& expected) {
-  const std::uint64_t columns = expected.back();
-  const StoredTensor& scales = take(module + ".scales", with_columns(expected, columns / 64));
-  const std::uint64_t bits = std::min(columns_of(codes), columns) * 32 / columns;
-  const std::uint64_t group = columns / std::max<std::uint64_t>(columns_of(scales), 1);
-  if (scales.type == "U8") {
-    codes.reject(fmt::format("is in MLX's {} mode, which is not supported; expected affine",
-                             mlx_float_mode(bits, group)));
-  }
-  if (!quant::is_mlx_affine(static_cast<int>(bits), static_cast<int>(group)) ||
-      columns % group != 0) {
-    codes.reject(fmt::format(
-        "has shape {} with scales {}; expected {} packed in 2, 3, 4, 5, 6 or 8 bits, in groups of "
-        "32, 64 or 128",
-        to_string(codes.shape), to_string(scales.shape), to_string(expected)));
-  }
-
-  const Shape groups = with_columns(expected, columns / group);
-  const StoredTensor& biases = take(module + ".biases", groups);
-  check_shape(codes, with_columns(expected, columns * bits / 32));
-  check_shape(scales, groups);
-  check_shape(biases, groups);
-  const quant::Scalar scalar = codec_of(scales).encoding.scalar;
-  if (biases.type != scales.type) {
-    biases.reject(
-        fmt::format("is of {}; expected {}, as its scales are", biases.type, scales.type));
-  }
-  return make_matrix(quant::mlx_affine(static_cast<int>(bits), static_cast<int>(group), scalar),
-                     expected, {&codes, &scales, &biases});
-}
-
-Matrix TensorTable::matrix(const std::string& module, const std::vector<int>& dimensions) {
-  const Shape expected(dimensions.begin(), dimensions.end());
-  const StoredTensor& weight = take(module + ".weight", expected);
-  Matrix matrix;
-  if (weight.type == "U32") {
-    matrix = mlx_matrix(module, weight, expected);
-  } else {
-    matrix = make_matrix(codec_of(weight), expected, {&weight});
-    check_shape(weight, expected);
-    // Blocks run along the stored rows, which must then be ours.
-    if (matrix.columns % matrix.codec.encoding.span != 0) {
-      weight.reject(fmt::format("has rows of {}; expected {}", columns_of(weight), matrix.columns));
-    }
-  }
+Matrix TensorTable::counted(Matrix matrix) {
   bytes_by_codec_[matrix.codec.name] += matrix.stored_bytes();
   return matrix;
 }
 
+Matrix TensorTable::matrix(const std::string& module, int rows, int columns,
+                           const Rotation& shared) {
+  return counted(read_matrix(
+      {*this, module + ".", static_cast<std::uint64_t>(rows), static_cast<std::uint64_t>(columns)},
+      shared));
+}
+
+std::vector<Matrix> TensorTable::matrices(const std::string& module, const Stack& stack,
+                                          const Rotation& shared) {
+  Module tensors{*this, module + ".", static_cast<std::uint64_t>(stack.pieces) * stack.rows,
+                 static_cast<std::uint64_t>(stack.columns)};
+  std::vector<Matrix> all;
+  for (int index = 0; index < stack.count; ++index) {
+    for (int piece = 0; piece < stack.pieces; ++piece) {
+      tensors.place = {stack.count, index, stack.pieces, piece};
+      all.push_back(counted(read_matrix(tensors, shared).slice(piece * stack.rows, stack.rows)));
+    }
+  }
+  return all;
+}
+
+Rotation TensorTable::rotation(const std::string& prefix, int columns) {
+  const Module tensors{*this, prefix, 0, static_cast<std::uint64_t>(columns)};
+  return has_rotation(tensors) ? read_rotation(tensors) : nullptr;
+}
+
+// A quantiser that does not know these tensors packs them like any other, and ruins the model.
+void TensorTable::refuse_quantised(const std::string& key) const {
+  const StoredTensor* tensor = find(key);
+  if (tensor != nullptr && (!tensor->codec || !tensor->codec->encoding.plain())) {
+    const bool wide = tensor->type == "F64";
+    tensor->reject(fmt::format("is of {}; expected F32, F16 or BF16", tensor->type),
+                   wide ? Fault::unsupported_encoding : Fault::must_not_be_quantised);
+  }
+  const std::string module = key.ends_with(".weight") ? key.substr(0, key.rfind('.')) : key;
+  for (const char* suffix : {".scales", ".qweight", ".weight_packed", ".weight_scale"}) {
+    if (const StoredTensor* part = find(module + suffix)) {
+      part->reject("belongs to a tensor that must not be quantised; expected F32, F16 or BF16",
+                   Fault::must_not_be_quantised);
+    }
+  }
+}
+
 Vector TensorTable::vector(const std::string& key, const std::vector<int>& dimensions) {
+  refuse_quantised(key);
   const Shape expected(dimensions.begin(), dimensions.end());
-  const StoredTensor& tensor = take(key, expected);
-  if (!tensor.codec || !tensor.codec->encoding.plain()) {
-    tensor.reject(fmt::format("is of {}; expected F32, F16 or BF16", tensor.type));
-  }
-  check_shape(tensor, expected);
-  Vector values = quant::dequantise(make_matrix(*tensor.codec, expected, {&tensor}));
-  const auto bad =
-      std::ranges::find_if_not(values, [](float value) { return std::isfinite(value); });
-  if (bad != values.end()) {
-    tensor.reject(
-        fmt::format("holds {} at index {}; expected finite values", *bad, bad - values.begin()));
-  }
-  return values;
+  return Module{*this, key}.take("", expected).finite_floats(expected);
 }
 
 void TensorTable::check_all_taken() const {
   const auto first = std::ranges::find(entries_, false, &Entry::taken);
   if (first == entries_.end()) return;
-  first->tensor.reject(fmt::format(
-      "has no place in the model that the settings describe; expected no tensor to be left over, "
-      "found {}",
-      std::ranges::count(entries_, false, &Entry::taken)));
+  first->tensor.reject(fmt::format("has no place in the model that the settings describe; expected "
+                                   "no tensor to be left over, "
+                                   "found {}",
+                                   std::ranges::count(entries_, false, &Entry::taken)),
+                       Fault::tensor_left_over);
 }
 
 std::string TensorTable::summary() const {
@@ -199,6 +140,7 @@ std::string TensorTable::summary() const {
     shares += fmt::format("{}{} {}%", shares.empty() ? "" : ", ", name,
                           percent < 1 ? "<1" : std::to_string(std::lround(percent)));
   }
+  for (const std::string& note : notes_) shares += "; " + note;
   return format_bytes(total) + ": " + shares;
 }
 

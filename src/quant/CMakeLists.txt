@@ -1,11 +1,19 @@
 headrace_layer(quant
   SOURCES
     encoded_matrix.cpp
-    codecs/mlx_affine.cpp
+    codecs/bit_streams.cpp
+    codecs/iq4.cpp
+    codecs/lattices.cpp
+    codecs/mxfp4.cpp
+    codecs/nvfp4.cpp
     codecs/plain.cpp
+    codecs/q2_k.cpp
+    codecs/q3_k.cpp
     codecs/q4_0.cpp
+    codecs/q4_1.cpp
     codecs/q4_k.cpp
     codecs/q5_0.cpp
+    codecs/q5_1.cpp
     codecs/q5_k.cpp
     codecs/q6_k.cpp
     codecs/q8_0.cpp

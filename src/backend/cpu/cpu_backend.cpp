@@ -37,7 +37,8 @@ class CpuBackend final : public Backend {
         pool_(*shared_pool_),
         weights_(kernels),
         context_{architecture_, capacity, kernels, pool_, weights_, workspace_},
-        products_(context_),
+        transformed_(context_),
+        products_(context_, transformed_),
         attention_(context_),
         importance_(context_),
         delta_net_(context_),
@@ -57,7 +58,10 @@ class CpuBackend final : public Backend {
 
   Traits traits() const override { return {.one_arithmetic = true, .host_memory = true}; }
 
-  MatrixId add_matrix(const quant::EncodedMatrix& matrix) override { return weights_.add(matrix); }
+  MatrixId add_matrix(const quant::EncodedMatrix& matrix) override {
+    if (matrix.transform) transformed_.reserve();
+    return weights_.add(matrix);
+  }
   VectorId add_vector(std::span<const float> values) override { return weights_.add(values); }
 
   BufferId add_buffer(int width) override {
@@ -144,7 +148,8 @@ class CpuBackend final : public Backend {
     context_.for_rows(rows(), [&](int index, int /*thread*/) {
       const Row& row = step_.rows[index];
       if (row.embedding.empty()) {
-        unpack_row(weights_[table].panels, row.token, buffer(out)[index]);
+        unpack_row(weights_[table].panels, weights_[table].tensor_scale, row.token,
+                   buffer(out)[index]);
       } else {
         assert(std::ssize(row.embedding) == buffer(out).width());
         std::ranges::copy(row.embedding, buffer(out)[index]);
@@ -296,6 +301,7 @@ class CpuBackend final : public Backend {
   WeightStore weights_;
   Workspace workspace_;
   const Context context_;
+  TransformedInputs transformed_;
   Products products_;
   Attention attention_;
   Importance importance_;

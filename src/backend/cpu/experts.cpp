@@ -93,7 +93,22 @@ void Experts::group_by_expert(int rows, int choices_per_row, int experts) {
 
 void Experts::run(std::span<const Swiglu> experts, const Operand& in, const Buffer& x) {
   if (rows_ == 0) return;
+  const WeightStore& weights = context_.weights;
+  TransformedInputs& transformed = products_.transformed();
+  for (Group& group : groups_) {
+    const auto rows = std::span(pair_rows_).subspan(group.first, group.count);
+    group.gate_in =
+        transformed.request(weights[experts[group.expert].gate.weight], in.floats, rows);
+    group.up_in = transformed.request(weights[experts[group.expert].up.weight], in.floats, rows);
+  }
+  transformed.run();
   run_gate_and_up(experts, in);
+
+  for (Group& group : groups_) {
+    group.down_in = transformed.request(weights[experts[group.expert].down.weight], inner_,
+                                        products_.consecutive(group.first, group.count));
+  }
+  transformed.run();
   run_down(experts, x);
 }
 
@@ -110,19 +125,21 @@ void Experts::run_gate_and_up(std::span<const Swiglu> experts, const Operand& in
   context_.pool.run(static_cast<int>(up_tasks_.size()), [&](int task, int thread) {
     const Group& group = groups_[up_tasks_[task].group];
     const Swiglu& expert = experts[group.expert];
-    const Tile tile{std::span(pair_rows_).subspan(group.first, group.count),
-                    up_tasks_[task].first_panel, size};
+    Tile tile{std::span(pair_rows_).subspan(group.first, group.count), up_tasks_[task].first_panel,
+              size, group.gate_in};
     const Buffer& gate = products_.scratch(thread, 0);
     const Buffer& up = products_.scratch(thread, 1);
     const Matrix& up_matrix = weights[expert.up.weight];
     multiply_tile(context_, expert.gate, in, tile, gate, 0, 0, up_matrix.panel(tile.first_panel));
+    tile.transformed = group.up_in;
     multiply_tile(context_, expert.up, in, tile, up);
 
     const int column = tile.first_column();
     const int columns = tile.columns(up_matrix);
+    const Matrix& down = weights[expert.down.weight];
     for (int i = 0; i < group.count; ++i) {
       const int pair = group.first + i;
-      if (weights[expert.down.weight].quantised()) {
+      if (down.quantised() && !down.transform) {
         context_.kernels.silu_gate(up[i], gate[i], columns, up[i]);
         context_.kernels.quantise(up[i], columns / kBlock, inner_blocks_[pair] + column / kBlock);
       } else {
@@ -152,6 +169,7 @@ void Experts::run_down(std::span<const Swiglu> experts, const Buffer& x) {
       const bool last = &group == &groups_.back();
       const std::byte* next = last ? nullptr : down_of((&group)[1]).panel(tile.first_panel);
       tile.rows = products_.consecutive(group.first, group.count);
+      tile.transformed = group.down_in;
       multiply_tile(context_, experts[group.expert].down, inner, tile, product, 0, 0, next);
       for (int i = 0; const int pair : tile.rows) {
         context_.kernels.blend(sums[pair_rows_[pair]], 1, product[i++], pair_weights_[pair],

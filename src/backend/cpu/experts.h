@@ -33,6 +33,7 @@ class Experts {
     int expert;
     int first;
     int count;
+    TransformedRows gate_in{}, up_in{}, down_in{};
   };
 
   struct UpTask {

@@ -26,6 +26,7 @@ void multiply_tile(const Context& context, const Linear& linear, const Operand& 
   for (int i = 0; i < rows; ++i) {
     const int row = tile.rows[i];
     inputs[i] = matrix.quantised() ? static_cast<const void*>(in.blocks[row]) : in.floats[row];
+    if (matrix.transform) inputs[i] = tile.transformed[i];
     outputs[i] = out[out_row + i] + out_column;
   }
   Panels part = matrix.panels;
@@ -33,6 +34,12 @@ void multiply_tile(const Context& context, const Linear& linear, const Operand& 
   part.count = std::min(tile.panels, part.count - tile.first_panel);
   matrix.multiply({part, rows, inputs.data(), outputs.data(), next});
 
+  if (const float factor = matrix.tensor_scale.multiplier / matrix.tensor_scale.divisor;
+      factor != 1) {
+    for (int i = 0; i < rows; ++i) {
+      context.kernels.scale(outputs[i], factor, nullptr, tile.columns(matrix), outputs[i]);
+    }
+  }
   if (const float* bias = context.weights[linear.bias]) {
     for (int i = 0; i < rows; ++i) {
       context.add(outputs[i], bias + tile.first_column(), tile.columns(matrix));
@@ -40,8 +47,9 @@ void multiply_tile(const Context& context, const Linear& linear, const Operand& 
   }
 }
 
-Products::Products(const Context& context)
+Products::Products(const Context& context, TransformedInputs& transformed)
     : context_(context),
+      transformed_(transformed),
       counting_(context.capacity.rows * (context.architecture.experts_used + 1)) {
   std::iota(counting_.begin(), counting_.end(), 0);
   for (int i = 0; i < 2 * context.pool.size(); ++i) {
@@ -50,7 +58,15 @@ Products::Products(const Context& context)
 }
 
 template <class Work>
-void Products::for_tiles(int rows, std::span<const Output> outputs, const Work& work) const {
+void Products::for_tiles(const Operand& in, int rows, std::span<const Output> outputs,
+                         const Work& work) const {
+  std::array<TransformedRows, kMostProjections> inputs;
+  for (int i = 0; const Output& output : outputs) {
+    inputs.at(i++) = transformed_.request(context_.weights[output.linear.weight], in.floats,
+                                          consecutive(0, rows));
+  }
+  transformed_.run();
+
   const auto panels_of = [&](const Output& output) {
     return context_.weights[output.linear.weight].panels.count;
   };
@@ -68,13 +84,16 @@ void Products::for_tiles(int rows, std::span<const Output> outputs, const Work& 
     for (; strip * size >= panels_of(*output); ++output)
       strip -= divide_up(panels_of(*output), size);
     const int first = task % bands * kTileRows;
-    work(*output, Tile{consecutive(first, std::min(kTileRows, rows - first)), strip * size, size},
-         thread);
+    Tile tile{consecutive(first, std::min(kTileRows, rows - first)), strip * size, size};
+    if (const TransformedRows all = inputs[output - outputs.data()]; !all.empty()) {
+      tile.transformed = all.subspan(first);
+    }
+    work(*output, tile, thread);
   });
 }
 
 void Products::multiply(const Operand& in, int rows, std::span<const Output> outputs) const {
-  for_tiles(rows, outputs, [&](const Output& output, const Tile& tile, int /*thread*/) {
+  for_tiles(in, rows, outputs, [&](const Output& output, const Tile& tile, int /*thread*/) {
     multiply_tile(context_, output.linear, in, tile, *output.out, tile.rows[0],
                   tile.first_column());
   });
@@ -83,7 +102,7 @@ void Products::multiply(const Operand& in, int rows, std::span<const Output> out
 void Products::multiply_add(const Operand& in, int rows, const Linear& linear,
                             const Buffer& x) const {
   const Output only{linear, &x};
-  for_tiles(rows, {&only, 1}, [&](const Output& /*output*/, const Tile& tile, int thread) {
+  for_tiles(in, rows, {&only, 1}, [&](const Output& /*output*/, const Tile& tile, int thread) {
     const Buffer& product = scratch(thread, 0);
     multiply_tile(context_, linear, in, tile, product);
     const int columns = tile.columns(context_.weights[linear.weight]);

@@ -7,6 +7,7 @@
 
 #include "backend/cpu/buffer.h"
 #include "backend/cpu/context.h"
+#include "backend/cpu/transformed_inputs.h"
 
 namespace headrace::backend::cpu {
 
@@ -19,7 +20,8 @@ inline constexpr int kTilePanels = 16;
 struct Tile {
   std::span<const int> rows;  // Of the operand; at most kTileRows.
   int first_panel = 0;
-  int panels = 0;  // At most kTilePanels; the last tile's may reach past the matrix.
+  int panels = 0;                 // At most kTilePanels; the last tile's may reach past the matrix.
+  TransformedRows transformed{};  // In place of the operand's rows, if the matrix has a transform.
 
   int first_column() const { return first_panel * kLanes; }
   int columns(const Matrix& matrix) const {
@@ -44,7 +46,7 @@ class Products {
     const Buffer* out;
   };
 
-  explicit Products(const Context& context);
+  Products(const Context& context, TransformedInputs& transformed);
 
   // first, first + 1, and so on.
   std::span<const int> consecutive(int first, int count) const {
@@ -57,14 +59,18 @@ class Products {
   // x += W in + bias.
   void multiply_add(const Operand& in, int rows, const Linear& linear, const Buffer& x) const;
 
+  TransformedInputs& transformed() const { return transformed_; }
+
   // A thread's two spare tiles.
   const Buffer& scratch(int thread, int which) const { return scratch_[2 * thread + which]; }
 
  private:
   template <class Work>
-  void for_tiles(int rows, std::span<const Output> outputs, const Work& work) const;
+  void for_tiles(const Operand& in, int rows, std::span<const Output> outputs,
+                 const Work& work) const;
 
   const Context& context_;
+  TransformedInputs& transformed_;
   std::vector<int> counting_;
   std::vector<Buffer> scratch_;
 };

@@ -13,6 +13,8 @@ namespace {
 
 // Read and repacked at once: small enough to stay in the second-level cache between the two.
 constexpr std::size_t kPieceBytes = std::size_t{256} << 10;
+// A piece of a transposed matrix takes a little from every stored row, so it must be larger.
+constexpr std::size_t kTransposedPieceBytes = std::size_t{4} << 20;
 
 std::size_t allocation_bytes(const Panels& panels) {
   constexpr std::size_t kCacheLine = 64;
@@ -37,15 +39,16 @@ std::vector<std::size_t> in_file_order(const std::vector<quant::EncodedMatrix>& 
 MatrixId WeightStore::add(const quant::EncodedMatrix& source) {
   const Matrix matrix{panels_for(source), source.rows,
                       kernels_.find_multiply(source.codec.encoding)};
-  const quant::Encoding& encoding = source.codec.encoding;
-  if (matrix.multiply == nullptr || encoding.codebook != nullptr || encoding.fp8 ||
-      encoding.zero_points || encoding.span == 16) {
-    fail("the CPU has no kernel for {} weights", source.codec.name);
-  }
+  if (matrix.multiply == nullptr) fail("the CPU has no kernel for {} weights", source.codec.name);
   bytes_ += allocation_bytes(matrix.panels);
   digest_.declare(source);
   sources_.push_back(source);
   matrices_.push_back(matrix);
+  matrices_.back().tensor_scale = source.tensor_scale.value_or(quant::TensorScale{});
+  matrices_.back().transform = source.transform;
+  if (source.transform && transforms_.insert(source.transform.get()).second) {
+    transform_bytes_ += source.transform->bytes();
+  }
   return static_cast<MatrixId>(matrices_.size() - 1);
 }
 
@@ -90,7 +93,8 @@ void WeightStore::load(ThreadPool& pool, const Backend::Progress& progress) {
     total += sources_[index].stored_bytes();
     const Matrix& matrix = matrices_[index];
     const std::size_t panel_bytes = matrix.panels.panel_bytes;
-    const int rows = kLanes * std::max(1, static_cast<int>(kPieceBytes / panel_bytes));
+    const std::size_t piece_bytes = sources_[index].by_column ? kTransposedPieceBytes : kPieceBytes;
+    const int rows = kLanes * std::max(1, static_cast<int>(piece_bytes / panel_bytes));
     for (int first = 0; first < sources_[index].rows; first += rows) {
       pieces.push_back({index, first, std::min(rows, matrix.rows - first),
                         starts[index] + first / kLanes * panel_bytes});

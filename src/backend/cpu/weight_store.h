@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -18,8 +20,10 @@ struct Matrix {
   Panels panels;
   int rows = 0;
   Multiply multiply = nullptr;
+  std::shared_ptr<const quant::InputTransform> transform{};
+  quant::TensorScale tensor_scale{};
 
-  bool quantised() const { return !panels.encoding.plain(); }
+  bool quantised() const { return takes_blocks(panels.encoding); }
   const std::byte* panel(int index) const { return panels.data + index * panels.panel_bytes; }
 };
 
@@ -32,7 +36,7 @@ class WeightStore {
   VectorId add(std::span<const float> values);
   // A matrix of `rows` rows that starts as zeros, and takes copies of rows of `like`.
   MatrixId add_blank(MatrixId like, int rows);
-  std::uint64_t bytes() const { return bytes_; }
+  std::uint64_t bytes() const { return bytes_ + transform_bytes_; }
 
   std::span<const std::byte> memory() const { return {memory_.data(), memory_.size()}; }
 
@@ -52,6 +56,8 @@ class WeightStore {
   std::vector<quant::EncodedMatrix> sources_;  // Until they are loaded.
   std::vector<Matrix> matrices_;
   std::vector<std::vector<float>> vectors_;
+  std::set<const quant::InputTransform*> transforms_;  // Experts may share one.
+  std::uint64_t transform_bytes_ = 0;
   std::uint64_t bytes_ = 0;
   Pages memory_;
   WeightDigest digest_;

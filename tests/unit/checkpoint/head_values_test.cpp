@@ -149,9 +149,9 @@ TEST_F(HeadValues, AFaultInAnyTensorIsNamed) {
   }
 }
 
-TEST_F(HeadValues, APackedEncodingIsNamed) {
+TEST_F(HeadValues, AMisshapenPackedMatrixIsNamed) {
   rename(head_, "q_proj.weight", "q_proj.qweight");
-  expect_problem(find(head_), {"q_proj.qweight", "GPTQ", "not supported"});
+  expect_problem(find(head_), {"q_proj.qweight", "expected"});
 }
 
 TEST_F(HeadValues, DamageToASideFileNeverThrowsOrLogs) {

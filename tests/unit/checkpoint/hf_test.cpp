@@ -147,9 +147,13 @@ TEST(Hf, MlxWidthsComeFromTheShapes) {
   expect_refused(tiny, {module + ".weight", "[300, 14]", "[300, 64]"});
   tiny.tensors[module + ".weight"] = zeros({300, 8}, "U32", 4);
   tiny.tensors[module + ".scales"] = zeros({300, 2}, "U8", 1);
-  expect_refused(tiny, {module + ".weight", "mxfp4"});
+  expect_refused(tiny, {module + ".biases", "left over"});
+  tiny.tensors.erase(module + ".biases");
+  EXPECT_EQ(tiny.open().tensors.embedding.codec.name, "MLX mxfp4");
   tiny.tensors[module + ".scales"] = zeros({300, 4}, "U8", 1);
-  expect_refused(tiny, {module + ".weight", "nvfp4"});
+  EXPECT_EQ(tiny.open().tensors.embedding.codec.name, "MLX nvfp4");
+  tiny.tensors[module + ".scales"] = zeros({300, 1}, "U8", 1);
+  expect_refused(tiny, {module + ".weight", "mxfp4, mxfp8 or nvfp4"});
 }
 
 TEST(Hf, BadTensorsAreNamed) {
@@ -291,7 +295,7 @@ TEST(HfConfig, WhatWouldRunWronglyIsRefusedByName) {
       {"model_type", R"("qwen3_5_mtp")", "draft head"},
       {"hidden_act", R"("gelu")", "gelu"},
       {"output_gate_type", R"("sigmoid")", "sigmoid"},
-      {"quantization_config", R"({"quant_method": "gptq"})", "gptq"},
+      {"quantization_config", R"({"quant_method": "bitsandbytes"})", "bitsandbytes"},
       {"rope_scaling", R"({"rope_type": "longrope"})", "longrope"},
       {"rope_scaling", R"({"type": "yarn", "factor": -1})", "RoPE scaling factor is -1"},
       {"rope_scaling", "4", "expected an object"},

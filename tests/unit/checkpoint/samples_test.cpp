@@ -105,6 +105,7 @@ TEST(SampleConfigs, GiveThePublishedDimensions) {
       {"Qwen3.6-35B-A3B", flagship},
       {"MiniCPM-V-4.7-35B-A3B", flagship},
       {"Qwen3.6-35B-A3B-mlx-4bit.reconstructed", flagship},
+      {"Qwen3.6-35B-A3B-PARO.reconstructed", flagship},
       {"Qwen3.5-122B-A10B", {3072, 36, 12, 32, 2, 64, 1024, 256}}};
   for (const auto& [name, expected] : hybrids) {
     SCOPED_TRACE(name);
@@ -118,7 +119,6 @@ TEST(SampleConfigs, GiveThePublishedDimensions) {
   EXPECT_THAT((std::array{plain.rope.dimensions, plain.vocabulary, plain.context}),
               ElementsAre(128, 151936, 40960));
   EXPECT_EQ(plain.rope.theta, 1e6);
-  expect_refusal([&] { read("Qwen3.6-35B-A3B-PARO.reconstructed"); }, {"paroquant"});
 }
 
 }  // namespace

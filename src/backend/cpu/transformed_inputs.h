@@ -1,0 +1,60 @@
+// The inputs of matrices that have a quant::InputTransform. A step first asks for the rows that it
+// needs, and then has them all made in one job.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "backend/cpu/context.h"
+#include "quant/input_transform.h"
+
+namespace headrace::backend::cpu {
+
+using TransformedRows = std::span<const ActivationBlock* const>;
+
+// A delta layer has the most projections of one input.
+inline constexpr int kMostProjections = 4;
+
+class TransformedInputs {
+ public:
+  explicit TransformedInputs(const Context& context) : context_(context) {}
+
+  // Takes the memory, once. A model with no transform never calls it.
+  void reserve();
+
+  // Where the matrix's input for each of the rows will be after the next run(); nothing if the
+  // matrix has no transform. Neighbouring requests that share a transform share their results, as
+  // ParoQuant's experts do.
+  TransformedRows request(const Matrix& matrix, const Buffer& in, std::span<const int> rows);
+
+  // The results stay valid until the next request.
+  void run();
+
+ private:
+  static constexpr int kBatchRows = 4;
+
+  // Rows that go through a transform together, one in each lane of a vector.
+  struct Batch {
+    const quant::InputTransform* transform;
+    int columns;
+    int rows;
+    const float* in[kBatchRows];
+    ActivationBlock* out[kBatchRows];
+  };
+
+  const ActivationBlock* place(const quant::InputTransform& transform, int columns,
+                               const Buffer& in, int row);
+  void run(const Batch& batch, int first, int count) const;
+
+  const Context& context_;
+  std::optional<BlockBuffer> blocks_;
+  ActivationBlock* free_ = nullptr;
+  std::vector<ActivationBlock*> latest_;  // The latest transform's result for each row, or null.
+  std::vector<int> latest_rows_;          // Those that have one.
+  std::vector<Batch> batches_;
+  std::vector<const ActivationBlock*> answers_;  // To the requests, one after another.
+  std::size_t answered_ = 0;
+};
+
+}  // namespace headrace::backend::cpu
