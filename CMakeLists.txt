@@ -28,7 +28,7 @@ find_package(spdlog REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(PkgConfig REQUIRED)
 
-foreach(layer base quant text checkpoint hub backend model engine chat server cli)
+foreach(layer base quant text checkpoint hub backend model engine convert chat server cli)
   if(EXISTS ${PROJECT_SOURCE_DIR}/src/${layer}/CMakeLists.txt)
     add_subdirectory(src/${layer})
   endif()

@@ -177,10 +177,8 @@ int run_eval(const EvalOptions& options) {
   result.kv = options.engine.kv;
   result.window = options.engine.context;
   if (!options.questions_file.empty()) {
-    const std::vector<Question> all = read_questions(options.questions_file);
-    const std::size_t count = std::min<std::size_t>(
-        all.size(), options.most_questions > 0 ? options.most_questions : kMaxInt);
-    for (std::size_t i = 0; i < count; ++i) result.questions.push_back(all[i * all.size() / count]);
+    result.questions = spread_sample(read_questions(options.questions_file),
+                                     options.most_questions > 0 ? options.most_questions : kMaxInt);
   }
 
   const Work work = prepare(options.model, text, options, result);

@@ -47,7 +47,7 @@ void add_common(Flags& flags, std::string& model) {
   add_log_level(flags);
 }
 
-void add_hardware(Flags& flags, engine::Options& options) {
+void add_processor(Flags& flags, engine::Options& options) {
   flags.group("Hardware");
   flags.choice<bool>("--device", {{"auto", false}, {"cpu", false}, {"cuda", true}},
                      "Where the model runs (default: auto)", [](bool cuda) {
@@ -55,12 +55,24 @@ void add_hardware(Flags& flags, engine::Options& options) {
                      });
   flags.automatic("-t,--threads", options.threads, engine::kMaxThreads,
                   "CPU threads (default: one for each core)");
+  flags.text("--isa", "NAME", options.instruction_set,
+             "avx512-vnni, avx512, avx2 or reference (default: the best that the CPU has)");
+}
+
+void add_hardware(Flags& flags, engine::Options& options) {
+  add_processor(flags, options);
   flags.automatic("-c,--ctx-size", options.context, engine::kMaxContext,
                   "The window in tokens (default: the model's, or as much of it as fits)");
   flags.integer("--ubatch-size", options.chunk, 1, engine::kMaxChunk,
                 fmt::format("The most tokens in one step (default: {})", options.chunk));
-  flags.text("--isa", "NAME", options.instruction_set,
-             "avx512-vnni, avx512, avx2 or reference (default: the best that the CPU has)");
+}
+
+void add_head_norms(Flags& flags,
+                    const std::function<void(checkpoint::DraftHeadOptions::Norms)>& set) {
+  using Norms = checkpoint::DraftHeadOptions::Norms;
+  flags.choice<Norms>("--mtp-norms",
+                      {{"auto", Norms::detect}, {"raw", Norms::raw}, {"shifted", Norms::shifted}},
+                      "Whether the head's norms are stored as w or as 1 + w (default: auto)", set);
 }
 
 }  // namespace headrace::cli

@@ -13,6 +13,7 @@
 
 #include "base/error.h"
 #include "chat/options.h"
+#include "checkpoint/draft_head.h"
 #include "engine/options.h"
 
 namespace headrace::cli {
@@ -170,6 +171,11 @@ void add_log_level(Flags& flags);
 // The model, which must be given, and the log's level.
 void add_common(Flags& flags, std::string& model);
 
+// Where a model runs; add_hardware adds the sizes of its window and its steps.
+void add_processor(Flags& flags, engine::Options& options);
 void add_hardware(Flags& flags, engine::Options& options);
+
+void add_head_norms(Flags& flags,
+                    const std::function<void(checkpoint::DraftHeadOptions::Norms)>& set);
 
 }  // namespace headrace::cli

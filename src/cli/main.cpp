@@ -25,6 +25,7 @@
 #include "cli/cache_command.h"
 #include "cli/cache_flags.h"
 #include "cli/commands.h"
+#include "cli/convert_command.h"
 #include "cli/draft_flags.h"
 #include "cli/eval_command.h"
 #include "cli/flags.h"
@@ -41,7 +42,8 @@ constexpr int kMaxTimeoutSeconds = 86400;
 constexpr int kMaxRepetitions = 10000;
 constexpr chat::Range kRopeScaleRange{1, 1024};
 constexpr std::string_view kNameACommand =
-    "name a command: serve, chat, cache, pull, inspect or bench; see headrace --help";
+    "name a command: serve, chat, cache, pull, inspect, bench, eval or convert; see headrace "
+    "--help";
 
 // llama.cpp's short names of several letters, which CLI11 would read as runs of one-letter flags.
 constexpr std::array<std::pair<std::string_view, std::string_view>, 12> kShortNames{{
@@ -62,7 +64,6 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 12> kShortNa
 // `options` are the ones that load the model.
 template <class Options>
 void add_drafts(Flags& flags, Options& options, std::string& mtp) {
-  using Norms = checkpoint::DraftHeadOptions::Norms;
   const auto given = std::make_shared<DraftFlags>();
   flags.group("Drafts (none of these changes a reply)");
   flags.add(
@@ -77,10 +78,7 @@ void add_drafts(Flags& flags, Options& options, std::string& mtp) {
                 "Verify this many drafts even if they do not pay (default: 0)");
   flags.name("--mtp,--spec-draft-model,--model-draft,--spec-draft-hf,--hf-repo-draft",
              "PATH|ORG/NAME", given->mtp, "The MTP head (default: the one in or beside the model)");
-  flags.choice<Norms>("--mtp-norms",
-                      {{"auto", Norms::detect}, {"raw", Norms::raw}, {"shifted", Norms::shifted}},
-                      "Whether the head's norms are stored as w or as 1 + w (default: auto)",
-                      [given](Norms norms) { given->norms = norms; });
+  add_head_norms(flags, [given](auto norms) { given->norms = norms; });
   flags.afterwards([given, &options, &mtp] {
     const DraftSettings settings = settle(*given);
     options.engine.drafts = settings.drafts;
@@ -390,6 +388,7 @@ int run(std::span<char*> given) {
   BenchOptions bench;
   CacheCommandOptions cache;
   EvalOptions eval;
+  ConvertOptions convert;
   on_parsed(app, serve_flags(serve), serve, run_serve, status);
   on_parsed(app, chat_flags(chat), chat, run_chat, status);
   on_parsed(app, pull_flags(pull), pull, run_pull, status);
@@ -397,6 +396,7 @@ int run(std::span<char*> given) {
   on_parsed(app, bench_flags(bench), bench, run_bench, status);
   on_parsed(app, cache_command_flags(cache), cache, run_cache, status);
   on_parsed(app, eval_flags(eval), eval, run_eval, status);
+  on_parsed(app, convert_flags(convert), convert, run_convert, status);
 
   try {
     app.parse(respell(app, given));

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "checkpoint/draft_head.h"
+#include "cli/flags.h"
+#include "engine/options.h"
+
+namespace headrace::cli {
+
+struct ConvertOptions {
+  std::string source;
+  std::string destination;
+  std::optional<double> bits;
+  std::string text_file;
+  std::optional<int> calibration_tokens;
+  std::string mtp;
+  checkpoint::DraftHeadOptions head;
+  bool extract_head = false;
+  engine::Options hardware;
+};
+
+Flags convert_flags(ConvertOptions& options);
+int run_convert(const ConvertOptions& options);
+
+}  // namespace headrace::cli
