@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Write the model of synth_gguf.py as a safetensors checkpoint, to time an encoding.
 
-Its codes are random and its scales alike, and it has no tokenizer. Needs only NumPy.
+Its codes are random and its scales alike. Needs only NumPy.
 """
 
 from __future__ import annotations
@@ -175,6 +175,7 @@ def config(layers: int, tokens: int, chosen: Format) -> dict[str, Any]:
     return {
         "model_type": "qwen3_5_moe_text",
         "vocab_size": tokens,
+        "eos_token_id": synth.IM_END - (synth.VOCAB - tokens),
         "hidden_size": synth.HIDDEN,
         "num_hidden_layers": layers,
         "max_position_embeddings": synth.CONTEXT,
@@ -194,6 +195,26 @@ def config(layers: int, tokens: int, chosen: Format) -> dict[str, Any]:
     }
 
 
+def tokenizer(size: int) -> dict[str, Any]:
+    fields: dict[str, Any] = synth.vocabulary(size)
+    tokens, kinds, merges = (
+        fields[f"tokenizer.ggml.{k}"] for k in ("tokens", "token_type", "merges")
+    )
+    return {
+        "added_tokens": [
+            {"id": i, "content": tokens[i], "special": kind == synth.CONTROL}
+            for i, kind in enumerate(kinds)
+            if kind in (synth.CONTROL, synth.USER_DEFINED)
+        ],
+        "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": False},
+        "model": {
+            "type": "BPE",
+            "vocab": {tokens[i]: i for i, kind in enumerate(kinds) if kind == synth.NORMAL},
+            "merges": merges,
+        },
+    }
+
+
 def write(folder: Path, layers: int, tokens: int, chosen: Format) -> None:
     tensors: Parts = {}
     for tensor in synth.model_tensors(layers, False, tokens):
@@ -206,6 +227,8 @@ def write(folder: Path, layers: int, tokens: int, chosen: Format) -> None:
 
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config(layers, tokens, chosen)))
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer(tokens)))
+    (folder / "chat_template.jinja").write_text(synth.CHAT_TEMPLATE)
     with (folder / "model.safetensors").open("wb") as file:
         file.write(struct.pack("<Q", len(text)) + text)
         for stored in tensors.values():

@@ -167,7 +167,7 @@ TEST(Gguf, BadTensorsAreNamed) {
     expect_refused(tiny, {"tiny.gguf", "blk.1.attn_k.weight", words});
   };
   expect({32, 64}, 34, "TQ1_0 (type 34)");
-  expect({32, 64}, 40, "multiple of 64");
+  expect({64, 32}, 40, "multiple of 64");
   expect({32, 64}, 141, "type 141");
   expect({32, 64}, 12, "multiple of 256");
   expect({64, 32}, 0, "has shape [64, 32]; expected [32, 64]");
