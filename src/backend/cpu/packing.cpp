@@ -150,14 +150,15 @@ class Headers {
   }
 
   void put_nibbles(int count, std::byte* out) {
-    using Steps = std::uint8_t __attribute__((vector_size(kLanes)));
-    for (; count > 0; --count, out += kLanes) {
-      Steps scale{};
-      Steps bias{};
-      scale_steps_.deal<1>(1, reinterpret_cast<std::byte*>(&scale));
-      bias_steps_.deal<1>(1, reinterpret_cast<std::byte*>(&bias));
-      const Steps both = scale | -bias << 4;
-      std::memcpy(out, &both, sizeof both);
+    constexpr int kMostNibbles = 16;
+    std::array<std::int8_t, kMostNibbles * kLanes> biases;
+    for (; count > 0; count -= kMostNibbles, out += biases.size()) {
+      const int now = std::min(count, kMostNibbles);
+      scale_steps_.deal<1>(now, out);
+      bias_steps_.deal<1>(now, reinterpret_cast<std::byte*>(biases.data()));
+      for (int at = 0; at < now * kLanes; at += kLanes) {
+        for (int i = at; i < at + kLanes; ++i) out[i] |= static_cast<std::byte>(-16 * biases[i]);
+      }
     }
   }
 

@@ -6,9 +6,6 @@
 namespace headrace::quant {
 namespace {
 
-constexpr std::size_t kRuns = 8;     // Of 32 weights, in a block.
-constexpr std::size_t kOctets = 32;  // Of 8 weights.
-
 template <int kPointSize, int kIndexBits>
 constexpr auto read_table(std::string_view text) {
   constexpr std::uint32_t kLevels = kPointSize == 8 ? 3 : 8;
@@ -39,44 +36,77 @@ constexpr Codebook kIq3XxsLevels{
     {4, 12, 20, 28, 36, 44, 52, 62, -4, -12, -20, -28, -36, -44, -52, -62}, 0.25F};
 constexpr Codebook kIq3SLevels{{1, 3, 5, 7, 9, 11, 13, 15, -1, -3, -5, -7, -9, -11, -13, -15}, 1};
 
-// Writes the parts of one block.
+using Eight = std::uint16_t __attribute__((vector_size(16)));
+using EightBytes = std::uint8_t __attribute__((vector_size(8)));
+
+Eight eight_bytes(const std::byte* from) {
+  return __builtin_convertvector(load<EightBytes>(from), Eight);
+}
+
+// The low four fields of each of two 16-bit words.
+template <int kWidth>
+Eight eight_fields(std::uint16_t first, std::uint16_t second) {
+  // Not every CPU can shift each lane by its own count, but all can multiply.
+  constexpr auto kUp = [](int i) { return static_cast<std::uint16_t>(1 << (16 - kWidth * i)); };
+  constexpr Eight kToTop{kUp(1), kUp(2), kUp(3), kUp(4), kUp(1), kUp(2), kUp(3), kUp(4)};
+  return Eight{first, first, first, first, second, second, second, second} * kToTop >>
+         (16 - kWidth);
+}
+
+// Eight fields in a row.
+template <int kWidth>
+Eight eight_fields(const std::byte* from) {
+  std::uint32_t bits = 0;
+  std::memcpy(&bits, from, kWidth);
+  return eight_fields<kWidth>(bits, bits >> 4 * kWidth);
+}
+
+// Writes the parts of one block, eight at a time. `at` counts in eights.
 class BlockParts {
  public:
   BlockParts(const Encoding& encoding, const RowParts& out, std::size_t span)
       : scale_(out.scales + span * sizeof(Half)),
         steps_(out.scale_steps + span * (encoding.subgroup == 16 ? 16 : 8)),
-        points_(out.points +
-                span * (encoding.lattice->point_size == 4 ? 64 : 32) * sizeof(std::uint16_t)),
-        flags_(out.flags + span * kOctets) {}
+        points_(out.points + span * (encoding.lattice->point_size == 4 ? 8 : 4) * sizeof(Eight)),
+        flags_(out.flags + span * 32) {}
 
   void scale(Half value) const { store(scale_, value); }
-  void step(std::size_t at, unsigned value) const {
-    steps_[at] = static_cast<std::int8_t>(2 * value + 1);
-  }
-  void point(std::size_t at, unsigned index) const {
-    store(points_ + at * sizeof(std::uint16_t), static_cast<std::uint16_t>(index));
-  }
-  void flags(std::size_t octet, unsigned bits) const {
-    flags_[octet] = static_cast<std::uint8_t>(bits);
-  }
+  void steps(std::size_t at, Eight values) const { store(steps_ + 8 * at, narrow(2 * values + 1)); }
+  void points(std::size_t at, Eight indices) const { store(points_ + at * sizeof(Eight), indices); }
+  void flags(std::size_t at, Eight octets) const { store(flags_ + 8 * at, narrow(octets)); }
+
   // The eighth flag makes their number even.
-  void seven_flags(std::size_t octet, unsigned bits) const {
-    flags(octet, (bits & 127) | __builtin_parity(bits & 127) << 7);
+  void seven_flags(std::size_t at, Eight octets) const {
+    Eight parity = octets ^ octets << 4;
+    parity ^= parity << 2;
+    parity ^= parity << 1;
+    flags(at, octets | (parity & 128));
   }
-  // Four times seven flags, and above them the run's step.
-  void flags_and_step(std::size_t run, std::uint32_t word) const {
-    for (std::size_t i = 0; i < 4; ++i) seven_flags(run * 4 + i, word >> 7 * i);
-    step(run, word >> 28);
+
+  // From a word for each 32 weights: four times seven flags, and above them the step.
+  void flags_and_steps(const std::byte* words, std::size_t stride) const {
+    Eight tops{};
+    for (std::size_t at = 0; at < 4; ++at) {
+      Words pair{};
+      for (std::size_t i = 0; i < 2; ++i) {
+        pair[i] = load<std::uint32_t>(words + (2 * at + i) * stride);
+        tops[2 * at + i] = pair[i] >> 28;
+      }
+      pair = (pair & 0x3fff) | (pair >> 14 & 0x3fff) << 32;
+      seven_flags(at,
+                  std::bit_cast<Eight>((pair & 0x7f0000007fU) | (pair >> 7 & 0x7f0000007fU) << 16));
+    }
+    steps(0, tops);
   }
 
  private:
+  static EightBytes narrow(Eight values) { return __builtin_convertvector(values, EightBytes); }
+
   std::byte* scale_;
   std::int8_t* steps_;
   std::byte* points_;
   std::uint8_t* flags_;
 };
-
-unsigned byte_at(const std::byte* bytes, std::size_t index) { return nth_field(bytes, 8, index); }
 
 constexpr Lattice kIq1S{.point_size = 8,
                         .index_bits = 11,
@@ -85,16 +115,17 @@ constexpr Lattice kIq1S{.point_size = 8,
                         .step_bits = 3,
                         .points = kIq1Points.data()};
 
-// The scale, the indices' low bytes, then for each run their high bits, the step and the flag.
+// The scale, the indices' low bytes, then for each 32 weights their high bits, the step and the
+// flag.
 void split_iq1_s(const std::byte* block, BlockParts out) {
   out.scale(load<Half>(block));
-  for (std::size_t run = 0; run < kRuns; ++run) {
-    const unsigned rest = load<std::uint16_t>(block + 34 + 2 * run);
-    out.step(run, rest >> 12 & 7);
-    for (std::size_t i = 0; i < 4; ++i) {
-      out.point(run * 4 + i, byte_at(block + 2, run * 4 + i) | (rest >> 3 * i & 7) << 8);
-      out.flags(run * 4 + i, (rest >> 15) * 0xff);
-    }
+  const auto rest = load<Eight>(block + 34);
+  out.steps(0, rest >> 12 & 7);
+  for (std::size_t at = 0; at < 4; ++at) {
+    const std::uint16_t first = rest[2 * at];
+    const std::uint16_t second = rest[2 * at + 1];
+    out.points(at, eight_bytes(block + 2 + 8 * at) | eight_fields<3>(first, second) << 8);
+    out.flags(at, -(Eight{first, first, first, first, second, second, second, second} >> 15));
   }
 }
 
@@ -108,18 +139,15 @@ constexpr Lattice kIq1M{.point_size = 8,
 // The indices' low bytes, a nibble each for their high bits and flag, then four words that each
 // hold four steps and a nibble of the scale.
 void split_iq1_m(const std::byte* block, BlockParts out) {
-  for (std::size_t octet = 0; octet < kOctets; ++octet) {
-    const unsigned rest = nth_field(block + 32, 4, octet);
-    out.point(octet, byte_at(block, octet) | (rest & 7) << 8);
-    out.flags(octet, (rest >> 3) * 0xff);
+  for (std::size_t at = 0; at < 4; ++at) {
+    const Eight rest = eight_fields<4>(block + 32 + 4 * at);
+    out.points(at, eight_bytes(block + 8 * at) | (rest & 7) << 8);
+    out.flags(at, -(rest >> 3));
   }
-  unsigned scale = 0;
-  for (std::size_t word = 0; word < 4; ++word) {
-    const unsigned steps = load<std::uint16_t>(block + 48 + 2 * word);
-    for (std::size_t i = 0; i < 4; ++i) out.step(word * 4 + i, steps >> 3 * i & 7);
-    scale |= steps >> 12 << 4 * word;
-  }
-  out.scale(static_cast<Half>(scale));
+  const auto words = load<std::array<std::uint16_t, 4>>(block + 48);
+  out.steps(0, eight_fields<3>(words[0], words[1]));
+  out.steps(1, eight_fields<3>(words[2], words[3]));
+  out.scale(words[0] >> 12 | words[1] >> 12 << 4 | words[2] >> 12 << 8 | words[3] >> 12 << 12);
 }
 
 constexpr Lattice kIq2Xxs{.point_size = 8,
@@ -129,13 +157,15 @@ constexpr Lattice kIq2Xxs{.point_size = 8,
                           .step_bits = 4,
                           .points = kIq2XxsPoints.data()};
 
-// The scale, then for each run four indices and a word of signs.
+// The scale, then for each 32 weights four indices and a word of signs.
 void split_iq2_xxs(const std::byte* block, BlockParts out) {
   out.scale(load<Half>(block));
-  for (std::size_t run = 0; run < kRuns; ++run) {
-    for (std::size_t i = 0; i < 4; ++i) out.point(run * 4 + i, byte_at(block + 2, run * 8 + i));
-    out.flags_and_step(run, load<std::uint32_t>(block + 6 + run * 8));
+  for (std::size_t at = 0; at < 4; ++at) {
+    const std::array indices{load<std::uint32_t>(block + 2 + 16 * at),
+                             load<std::uint32_t>(block + 10 + 16 * at)};
+    out.points(at, eight_bytes(reinterpret_cast<const std::byte*>(indices.data())));
   }
+  out.flags_and_steps(block + 6, 8);
 }
 
 constexpr Lattice kIq2Xs{.point_size = 8,
@@ -148,12 +178,12 @@ constexpr Lattice kIq2Xs{.point_size = 8,
 // The scale, 16 bits of index and signs for each point, then the steps.
 void split_iq2_xs(const std::byte* block, BlockParts out) {
   out.scale(load<Half>(block));
-  for (std::size_t octet = 0; octet < kOctets; ++octet) {
-    const unsigned both = load<std::uint16_t>(block + 2 + 2 * octet);
-    out.point(octet, both & 511);
-    out.seven_flags(octet, both >> 9);
+  for (std::size_t at = 0; at < 4; ++at) {
+    const auto both = load<Eight>(block + 2 + 16 * at);
+    out.points(at, both & 511);
+    out.seven_flags(at, both >> 9);
   }
-  for (std::size_t i = 0; i < 2 * kRuns; ++i) out.step(i, nth_field(block + 66, 4, i));
+  for (std::size_t at = 0; at < 2; ++at) out.steps(at, eight_fields<4>(block + 66 + 4 * at));
 }
 
 constexpr Lattice kIq2S{.point_size = 8,
@@ -166,11 +196,11 @@ constexpr Lattice kIq2S{.point_size = 8,
 // The scale, the indices' low bytes, the signs, the indices' high bits, then the steps.
 void split_iq2_s(const std::byte* block, BlockParts out) {
   out.scale(load<Half>(block));
-  for (std::size_t octet = 0; octet < kOctets; ++octet) {
-    out.point(octet, byte_at(block + 2, octet) | nth_field(block + 66, 2, octet) << 8);
-    out.flags(octet, byte_at(block + 34, octet));
+  for (std::size_t at = 0; at < 4; ++at) {
+    out.points(at, eight_bytes(block + 2 + 8 * at) | eight_fields<2>(block + 66 + 2 * at) << 8);
+    out.flags(at, eight_bytes(block + 34 + 8 * at));
   }
-  for (std::size_t i = 0; i < 2 * kRuns; ++i) out.step(i, nth_field(block + 74, 4, i));
+  for (std::size_t at = 0; at < 2; ++at) out.steps(at, eight_fields<4>(block + 74 + 4 * at));
 }
 
 constexpr Lattice kIq3Xxs{.point_size = 4,
@@ -180,13 +210,11 @@ constexpr Lattice kIq3Xxs{.point_size = 4,
                           .step_bits = 4,
                           .points = kIq3XxsPoints.data()};
 
-// The scale, the indices, then a word of signs for each run.
+// The scale, the indices, then a word of signs for each 32 weights.
 void split_iq3_xxs(const std::byte* block, BlockParts out) {
   out.scale(load<Half>(block));
-  for (std::size_t i = 0; i < 2 * kOctets; ++i) out.point(i, byte_at(block + 2, i));
-  for (std::size_t run = 0; run < kRuns; ++run) {
-    out.flags_and_step(run, load<std::uint32_t>(block + 66 + 4 * run));
-  }
+  for (std::size_t at = 0; at < 8; ++at) out.points(at, eight_bytes(block + 2 + 8 * at));
+  out.flags_and_steps(block + 66, 4);
 }
 
 constexpr Lattice kIq3S{.point_size = 4,
@@ -199,16 +227,11 @@ constexpr Lattice kIq3S{.point_size = 4,
 // The scale, the indices' low bytes, their ninth bits, the signs, then the steps.
 void split_iq3_s(const std::byte* block, BlockParts out) {
   out.scale(load<Half>(block));
-  for (std::size_t run = 0; run < kRuns; ++run) {
-    const unsigned high = byte_at(block + 66, run);
-#pragma GCC unroll 8
-    for (std::size_t i = 0; i < 8; ++i) {
-      out.point(run * 8 + i, byte_at(block + 2, run * 8 + i) | (high >> i & 1) << 8);
-    }
-    out.step(run, nth_field(block + 106, 4, run));
+  for (std::size_t at = 0; at < 8; ++at) {
+    out.points(at, eight_bytes(block + 2 + 8 * at) | eight_fields<1>(block + 66 + at) << 8);
   }
-  for (std::size_t octet = 0; octet < kOctets; ++octet)
-    out.flags(octet, byte_at(block + 74, octet));
+  for (std::size_t at = 0; at < 4; ++at) out.flags(at, eight_bytes(block + 74 + 8 * at));
+  out.steps(0, eight_fields<4>(block + 106));
 }
 
 template <int kBlockBytes, void (*kSplitBlock)(const std::byte*, BlockParts)>
