@@ -30,7 +30,7 @@ using Payload = std::shared_ptr<const Pages>;
 constexpr std::uint64_t kLeastDefaultCap = std::uint64_t{16} << 30;
 constexpr int kFullWindow = 262144;
 constexpr int kTokensPerState = 2048;  // A generous allowance.
-// The default cap leaves this much of the disk free, or a tenth of a small one.
+// The default cap leaves this much of the disk free, or half of the room if that is less.
 constexpr std::uint64_t kReserve = std::uint64_t{4} << 30;
 
 // A look at a folder that has not changed is a few system calls.
@@ -267,12 +267,9 @@ class Store final : public DiskStore {
     std::unique_lock lock(mutex_);
     while (!stopping_) {
       Task task;
-      if (Clock::now() >= next_look) {
-        task.run = [&] {
-          next_look = Clock::now() + kLookInterval;
-          look();
-          next_look = Clock::now() + kLookInterval;
-        };
+      const bool looking = Clock::now() >= next_look;
+      if (looking) {
+        task.run = [this] { look(); };
       } else if (tasks_.empty()) {
         wake_.wait_until(lock, next_look);
         continue;
@@ -288,6 +285,7 @@ class Store final : public DiskStore {
         rest(error);
       }
       task.run = {};
+      if (looking) next_look = Clock::now() + kLookInterval;
       lock.lock();
       busy_ = false;
       queued_bytes_ -= task.bytes;
@@ -310,9 +308,8 @@ class Store final : public DiskStore {
   std::uint64_t limit(const RootFolder& root) const {
     const RootFolder::Space space = root.space();
     if (space.total == 0) return most_;
-    const std::uint64_t reserve = settings_.cap ? 0 : std::min(kReserve, space.total / 10);
     const std::uint64_t room = ledger_.bytes() + space.free;
-    return std::min(most_, room - std::min(room, reserve));
+    return std::min(most_, room - (settings_.cap ? 0 : std::min(kReserve, room / 2)));
   }
 
   std::optional<RootFolder> open_root() {
