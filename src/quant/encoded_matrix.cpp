@@ -144,9 +144,10 @@ void dequantise_row(const Encoding& encoding, const RowParts& parts, TensorScale
   }
   const std::size_t group = encoding.group();
   for (std::size_t first = 0; first < weights.size(); first += group) {
+    const std::size_t step = first / group;
     const auto factor = [&](const std::byte* values, const std::int8_t* steps) {
       const float value = load_scalar(encoding.scalar, values, first / encoding.span);
-      return encoding.subgroup == 0 ? value : value * static_cast<float>(steps[first / group]);
+      return encoding.subgroup == 0 ? value : value * static_cast<float>(steps[step]);
     };
     const float scale =
         factor(parts.scales, parts.scale_steps) * tensor_scale.multiplier / tensor_scale.divisor;

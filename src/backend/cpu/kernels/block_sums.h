@@ -134,6 +134,11 @@ class BlockSums {
     if constexpr (Rows > 1) {
       if (rows < Rows) return run_unpacked<Rows - 1>(product, slice, row, rows);
     }
+    run_rows<Rows>(product, slice, row);
+  }
+
+  template <int Rows>
+  [[gnu::noinline]] static void run_rows(const Product& product, Slice& slice, int row) {
     Unpacked reader{slice.blocks, slice.fetch, slice.fetch_end};
     run_tile<Rows>(product, reader, slice.panel, row, slice.first, slice.count);
     slice.fetch = reader.fetch;

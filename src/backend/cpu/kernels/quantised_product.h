@@ -37,6 +37,12 @@ class QuantisedProduct {
     if constexpr (Rows > 1) {
       if (product.rows < Rows) return run_packed<Rows - 1>(product, panel);
     }
+    run_rows<Rows>(product, panel);
+  }
+
+  // Apart, so that the compiler allots registers to this loop alone.
+  template <int Rows>
+  [[gnu::noinline]] static void run_rows(const Product& product, int panel) {
     typename Reader::Scratch scratch;
     Reader reader(product.weights, panel, scratch);
     Sums::template run_tile<Rows>(product, reader, panel, 0, 0, product.weights.columns / kBlock);
