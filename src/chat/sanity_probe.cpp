@@ -21,8 +21,8 @@ constexpr const char* kScored = ", 4, 5, 6, 7, 8, 9";
 
 constexpr std::chrono::seconds kPatience{1};
 constexpr std::size_t kMostTokens = 96;
-// Sound models stay below 1.5, and guessing among a thousand tokens gives a thousand.
-constexpr double kMostPerplexity = 12;
+// Sound models come to about 1.01, and one that knew only where the commas go, to 2 or 3.
+constexpr double kMostPerplexity = 4;
 
 // As a chat, which is what the model knows best, unless the template makes that long or fails.
 std::vector<Token> make_prompt(const text::Tokenizer& tokenizer, const PromptBuilder& prompts,

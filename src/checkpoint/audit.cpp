@@ -20,6 +20,7 @@ namespace {
 using Groups = std::vector<MatrixGroup>;
 
 constexpr int kPieceWeights = 1 << 22;
+constexpr std::uint64_t kQuietBytes = std::uint64_t{1} << 30;
 constexpr int kSampledRuns = 4;  // Each costs a seek.
 
 // Some rows of a matrix.
@@ -81,7 +82,8 @@ Tallies take_tallies(const Groups& groups, const AuditOptions& options) {
   std::uint64_t bytes = 0;
   for (const Piece& piece : pieces) bytes += piece.slice().stored_bytes();
   std::optional<ProgressBar> progress;
-  if (options.most_weights == kEveryWeight) progress.emplace("reading the weights", bytes);
+  if (options.most_weights == kEveryWeight && bytes > kQuietBytes)
+    progress.emplace("reading the weights", bytes);
 
   ThreadPool pool(options.threads);
   std::vector<quant::RowReader> readers(pool.size());
@@ -172,6 +174,7 @@ Findings first_of_each(const Findings& all, const std::string& source) {
 
 int count_tokens(const text::TokenizerSpec& tokenizer) {
   auto count = static_cast<int>(tokenizer.tokens.size());
+  while (count > 0 && tokenizer.tokens[count - 1].empty()) --count;
   for (const text::AddedToken& token : tokenizer.added_tokens)
     count = std::max(count, token.id + 1);
   return std::max(count, 1);

@@ -30,15 +30,16 @@ struct CachedModel {
   fs::path model;
 };
 
-// The ref moves when any file of the repository is fetched, and leaves other files at older
-// commits.
+// Fetching one GGUF moves the ref, and leaves the repository's others at older commits. A download
+// by commit makes no ref at all.
 std::optional<CachedModel> find_cached(const ModelName& name, std::string_view revision) {
   const Cache cache(name.repository);
   const std::optional<std::string> current = cache.read_ref(revision);
   for (const std::string& commit : cache.commits()) {
-    if (commit != current && (revision != kMainBranch || cache.is_on_other_branch(commit)))
-      continue;
-    if (auto model = find_whole_model(name, cache.snapshot(commit)))
+    const bool other = commit != current;
+    if (other && (revision != kMainBranch || cache.is_on_other_branch(commit))) continue;
+    const std::optional<fs::path> model = find_whole_model(name, cache.snapshot(commit));
+    if (model && !(other && current && fs::is_directory(*model)))
       return CachedModel{commit, *model};
   }
   return std::nullopt;

@@ -88,10 +88,10 @@ std::vector<std::string> manifest_paths(std::string_view model) {
 }
 
 fs::path find_blob(const fs::path& store, const fs::path& manifest) {
-  const checkpoint::Metadata layers = checkpoint::read_json_metadata(manifest).within("layers");
+  const checkpoint::Metadata settings = checkpoint::read_json_metadata(manifest);
   fs::path blob;
-  for (int i = 0; layers.has(std::to_string(i)); ++i) {
-    const checkpoint::Metadata layer = layers.within(std::to_string(i));
+  for (int i = 0; settings.has(fmt::format("layers.{}", i)); ++i) {
+    const checkpoint::Metadata layer = settings.within(fmt::format("layers.{}", i));
     const auto is = [type = layer.get<std::string>("mediaType")](std::string_view kind) {
       return type == fmt::format("{}{}", kLayerType, kind);
     };

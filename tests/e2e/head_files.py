@@ -70,13 +70,20 @@ def ollama_head():
     return tensors
 
 
-def write_gguf(path, tensors, blocks=5, drafts=1, part_tensors=0):
-    """With the bundled model's metadata. Returns the path of the file, or of its first part."""
+def write_gguf(path, tensors, blocks=5, drafts=1, part_tensors=0, keys=None):
+    """With the bundled model's metadata, but for `keys`, where None leaves one out.
+
+    Returns the path of the file, or of its first part.
+    """
+    keys = keys or {}
     writer = gguf.GGUFWriter(path, "qwen35moe", split_max_tensors=part_tensors)
     written = ("GGUF.", "general.architecture", "qwen35moe.block_count", "qwen35moe.nextn")
     for key, field in _pocket().fields.items():
-        if not key.startswith(written):
+        if not key.startswith(written) and key not in keys:
             writer.add_key_value(key, field.contents(), *field.types[:2])
+    for key, value in keys.items():
+        if value is not None:
+            writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
     writer.add_block_count(blocks)
     if drafts:
         writer.add_nextn_predict_layers(drafts)
