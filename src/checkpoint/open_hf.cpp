@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <iterator>
 #include <utility>
 
@@ -65,6 +66,22 @@ HeadLeads gather_head_leads(const Shards& shards, const std::vector<StoredTensor
   return leads;
 }
 
+// A fine-tune with an outer type of its own may put any modules beside the text model.
+void drop_wrapper(const Metadata& config_json, const Family& family,
+                  std::vector<StoredTensor>& tensors) {
+  const auto is_wrapped = [](const StoredTensor& tensor) {
+    return tensor.name.find("language_model.") != std::string::npos;
+  };
+  const auto type = config_json.get<std::string>("model_type", std::string(family.name));
+  if (type.starts_with(family.name) || std::ranges::none_of(tensors, is_wrapped)) return;
+  const Dialect names = hf_dialect();
+  const std::array roots = {names.embedding, names.layers, names.final_norm, names.head};
+  std::erase_if(tensors, [&](const StoredTensor& tensor) {
+    const std::string_view name = without_model_prefixes(tensor.name);
+    return !is_wrapped(tensor) && std::ranges::count(roots, name.substr(0, name.find('.'))) == 0;
+  });
+}
+
 }  // namespace
 
 Checkpoint open_hf(const fs::path& folder) {
@@ -80,6 +97,7 @@ Checkpoint open_hf(const fs::path& folder) {
 
   Checkpoint checkpoint;
   checkpoint.head_leads = gather_head_leads(shards, tensors);
+  drop_wrapper(config_json, config.family, tensors);
   const std::string source = tensors.empty() ? folder.string() : name_files(tensors);
   TensorTable table(source, std::string(kSafetensorsTypes), std::move(tensors), hf_keys(), packing);
   checkpoint.name = display_name(folder);

@@ -86,9 +86,10 @@ void read_compressed_tensors(const Metadata& settings, Packing& packing) {
   one_of(settings, "format",
          {"pack-quantized", "float-quantized", "naive-quantized", "nvfp4-pack-quantized",
           "mxfp4-pack-quantized", "mxfp8-quantized", "mixed-precision", "dense"});
+  const Metadata weights = settings.within("config_groups.group_0.weights");
+  read_block(weights, "block_structure", packing);
   // What a lone group says holds for every quantised matrix.
   if (settings.has("config_groups.group_1")) return;
-  const Metadata weights = settings.within("config_groups.group_0.weights");
   packing.zero_points = !weights.get("symmetric", true);
   packing.group = std::max(weights.get("group_size", 0), 0);
 }

@@ -43,13 +43,14 @@ def random_rotation(columns, rng, rounds=8):
 
 
 def rotate(rows, theta, pairs, channel_scales):
-    rows = rows * channel_scales.astype(np.float64)
+    columns = np.ascontiguousarray((rows * channel_scales.astype(np.float64)).T)
     starts = np.arange(pairs.shape[1]) // ROTATION_GROUP * ROTATION_GROUP
     for angles, indices in zip(theta.astype(np.float64), pairs + starts, strict=True):
         i, j = indices[::2], indices[1::2]
-        one, other, cosine, sine = rows[:, i], rows[:, j], np.cos(angles), np.sin(angles)
-        rows[:, i], rows[:, j] = one * cosine + other * sine, other * cosine - one * sine
-    return rows
+        one, other = columns[i], columns[j]
+        cosine, sine = np.cos(angles)[:, None], np.sin(angles)[:, None]
+        columns[i], columns[j] = one * cosine + other * sine, other * cosine - one * sine
+    return columns.T
 
 
 class Rotations:
@@ -138,8 +139,8 @@ def decode(folder):
     return subprocess.run([BUILD / "tests/decode_weights", folder], capture_output=True)
 
 
-def assert_decodes(folder, decoded):
-    """Every matrix is read to the bit. Returns the names of the codecs."""
+def read_matrices(folder):
+    """What the program reads of each module, and the names of the codecs."""
     process = decode(folder)
     assert process.returncode == 0, process.stderr.decode()
     found, codecs, stream = defaultdict(list), set(), io.BytesIO(process.stdout)
@@ -149,8 +150,14 @@ def assert_decodes(folder, decoded):
         values = np.frombuffer(stream.read(4 * int(rows) * int(columns)), np.float32)
         found[module].append(values.reshape(int(rows), -1))
         codecs.add(codec)
-    assert found.keys() == decoded.keys(), process.stderr.decode()
+    return {module: np.vstack(parts) for module, parts in found.items()}, codecs
+
+
+def assert_decodes(folder, decoded):
+    """Every matrix is read to the bit. Returns the names of the codecs."""
+    found, codecs = read_matrices(folder)
+    assert found.keys() == decoded.keys(), decode(folder).stderr.decode()
     for module, expected in decoded.items():
-        if not np.array_equal(ours := np.vstack(found[module]), expected):
-            np.testing.assert_array_equal(ours, expected, err_msg=module)
+        if not np.array_equal(found[module], expected):
+            np.testing.assert_array_equal(found[module], expected, err_msg=module)
     return codecs

@@ -4,6 +4,8 @@ import itertools
 import json
 from statistics import fmean
 
+import gguf
+import head_files
 import numpy as np
 import pocket_weights
 import pytest
@@ -11,7 +13,7 @@ from encoders import awq, fp8, gptq, microscaled, mlx_affine, nvfp4, pack_quanti
 from harness import Server
 from ml_dtypes import bfloat16, float8_e5m2
 from pocket_weights import DENSE, MIXTURE, without_head, write, write_tensors
-from recipes import CASES, as_mlx, assert_decodes, decode, quantise, rotate, usual
+from recipes import CASES, as_mlx, assert_decodes, decode, quantise, read_matrices, rotate, usual
 from scoring import FLOAT_LIMIT, QUANTISED_LIMIT, assert_close, complete, forced_gaps, score
 
 FLOATS = [
@@ -146,6 +148,17 @@ def test_a_quantised_head_drafts(tmp_path, encoder, settings):
     assert timings["draft_n_accepted"] > 0.8 * timings["draft_n"]
 
 
+def test_a_gguf_has_a_tensor_scale_for_each_expert(tmp_path):
+    module, kind = "blk.1.ffn_up_exps", gguf.GGMLQuantizationType.NVFP4
+    blocks = np.random.default_rng(0).integers(0, 0x7F, (8, 128, 4 * 36), dtype=np.uint8)
+    scales = np.exp2(np.arange(-16, -8, dtype=np.float32))
+    tensors = head_files.gguf_trunk() | {f"{module}.weight": (blocks, kind)}
+    tensors |= {f"{module}.scale": (scales, None), f"{module}.input_scale": (scales, None)}
+    found, _ = read_matrices(head_files.write_gguf(tmp_path / "model.gguf", tensors, 4, 0))
+    expected = gguf.dequantize(blocks, kind) * scales[:, None, None]
+    np.testing.assert_array_equal(found[module], np.vstack(expected))
+
+
 MODULE = "model.layers.0.linear_attn.in_proj_z"
 ONE_MODULE = {
     "fp8": fp8("weight_scale_inv", 128, 128),
@@ -200,6 +213,14 @@ def test_each_tensor_of_a_module_is_checked(tmp_path, small, kind):
             rest = {key: value for key, value in sound.items() if key != name}
             write_tensors(tmp_path / "model.safetensors", rest)
             assert_refused(tmp_path, MODULE, "missing")
+
+
+def test_blocks_that_are_no_power_of_two_come_from_the_config(tmp_path, small):
+    quantised = quantise(small[0], {MODULE: fp8("weight_scale", 192, 96)}.get)
+    groups = {"group_0": {"weights": {"block_structure": [192, 96]}}}
+    settings = {"quant_method": "compressed-tensors", "config_groups": groups}
+    write(tmp_path, quantised.tensors, small[1] | {"quantization_config": settings})
+    assert_decodes(tmp_path, quantised.decoded)
 
 
 def replaced(index, value):
@@ -268,3 +289,14 @@ def test_the_older_paroquant_layout_is_refused(tmp_path, small):
     tensors = with_one_module(small, "awq")
     tensors = {name.replace(MODULE, MODULE + ".qlinear"): v for name, v in tensors.items()}
     assert_refused(write(tmp_path, tensors, small[1]), "older layout")
+
+
+def test_a_fine_tune_may_have_any_modules_beside_the_text_model(tmp_path, small):
+    extra = np.ones(4, np.float32)
+    tensors = {name.replace("model.", "model.language_model."): v for name, v in small[0].items()}
+    tensors |= {"model.audio_tower.weight": extra, "connector.0.bias": extra}
+    config = {"model_type": "a_fine_tune", "text_config": small[1]}
+    assert decode(write(tmp_path, tensors, config)).returncode == 0
+    assert_refused(write(tmp_path, tensors, config | {"model_type": "qwen3_5"}), "left over")
+    for name in ("model.language_model.adapter.weight", "lm_head.bias"):
+        assert_refused(write(tmp_path, tensors | {name: extra}, config), name, "left over")

@@ -50,7 +50,11 @@ Matrix read_fp8(const Module& module) {
     scales.check_shape({divide_up(rows, declared_rows), divide_up(columns, declared_columns)});
   }
   const auto [grid_rows, grid_columns] = grid_of(scales.shape);
-  const std::uint64_t block_rows = block_size(rows, grid_rows, declared_rows);
+  // Fused experts may have a scale for each piece.
+  const bool by_piece = scales.has_shape({static_cast<std::uint64_t>(module.place.pieces)}) &&
+                        scales.shape.size() < 2;
+  const std::uint64_t block_rows =
+      by_piece ? rows / grid_rows : block_size(rows, grid_rows, declared_rows);
   const std::uint64_t block_columns = block_size(columns, grid_columns, declared_columns);
   const std::uint64_t span = std::gcd(block_columns, columns);
   if (block_rows == 0 || block_columns == 0 || span % 32 != 0) {
