@@ -1,8 +1,11 @@
 """Requests whose replies must not depend on the disk cache, and servers killed as they write it."""
 
+import contextlib
+import ctypes
 import json
 import random
-import time
+import select
+import struct
 from dataclasses import dataclass
 
 from harness import POCKET, Server
@@ -35,39 +38,53 @@ def serve(folder, *flags, model=POCKET):
     return Server(model, "-t", 1, "-c", 4096, "--cache-dir", folder, *flags)
 
 
-def wait_for_writes(folder, count, seconds):
-    """Returns as the `count`th file from now is begun, or when no more come."""
-    seen = {path.name[:32] for path in folder.glob("*/*")}
-    count += len(seen)
-    deadline = time.monotonic() + seconds
-    while len(seen) < count and time.monotonic() < deadline:
-        seen |= {path.name[:32] for path in folder.glob("*/*")}
+@contextlib.contextmanager
+def changes_in(folder):
+    """Yields a function that returns the moment that so many more changes have been made: a file
+    is begun, grows, is renamed or is deleted. It gives up when no more come."""
+    libc = ctypes.CDLL(None)
+    modified, moved_here, created, deleted = 0x2, 0x80, 0x100, 0x200
+    with open(libc.inotify_init(), "rb", buffering=0) as events:
+        mask = modified | moved_here | created | deleted
+        assert libc.inotify_add_watch(events.fileno(), bytes(folder), mask) >= 0
+
+        def wait(count):
+            while count > 0 and select.select([events], [], [], 1)[0]:
+                batch = events.read(4096)
+                while batch:
+                    batch = batch[16 + struct.unpack_from("I", batch, 12)[0] :]
+                    count -= 1
+
+        yield wait
 
 
 def kill_during_writes(folder, kills):
     """Checks the reply after each kill. Returns how many kills left half a file, and how many
     replies then came partly from disk."""
     prompt = random_prompt(0, 1400)
-    with serve(folder) as server:
-        expected = ask(server, prompt, cache_prompt=False).bits
-    chance = random.Random(kills)
+    flags = ("--cache-disk", "20MiB")  # Some kills then come during an eviction.
+    with serve(folder, *flags) as server:
+        expected = ask(server, prompt).bits
+        assert server.stop() == 0
+    (files,) = folder.iterdir()
+    chance = random.Random(1)
     torn = resumed = 0
-    for trial in range(kills + 1):
-        # The cap is small, so that some kills come during an eviction.
-        with serve(folder, "--cache-disk", "20MiB") as server:
-            assert not list(folder.glob("*/*.part"))
-            assert "cache miss: the file" not in server.log
-            if trial > 0:
-                reply = ask(server, prompt, cache_salt=str(trial - 1))
-                assert reply.bits == expected, f"after kill {trial}"
-                resumed += reply.from_disk > 0
+    for trial in range(kills):
+        with serve(folder, *flags) as server, changes_in(files) as wait:
             connection = server.connect()
             body = json.dumps(body_for(prompt, cache_salt=str(trial)))
             connection.request("POST", "/v1/completions", body)
+            wait(1)
             if chance.random() < 0.25:
-                wait_for_writes(folder, 2, seconds=1)
                 server.process.terminate()
-            wait_for_writes(folder, chance.randint(1, 9), seconds=1)
+            wait(chance.randrange(40))
+            server.process.kill()
         connection.close()
-        torn += trial < kills and any(folder.glob("*/*.part"))
+        torn += any(files.glob("*.part"))
+        with serve(folder, *flags) as server:
+            assert not any(files.glob("*.part"))
+            reply = ask(server, prompt, cache_salt=str(trial))
+            assert reply.bits == expected, f"after kill {trial}"
+            assert "warning" not in server.log
+            resumed += reply.from_disk > 0
     return torn, resumed

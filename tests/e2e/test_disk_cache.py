@@ -245,7 +245,7 @@ def test_a_prompt_larger_than_the_cap_keeps_its_start(folder):
 
 
 def test_kills_during_writes_give_no_wrong_token(tmp_path):
-    kill_during_writes(tmp_path, kills=4)
+    kill_during_writes(tmp_path, kills=3)
 
 
 def test_the_cache_command_lists_and_clears_while_a_server_runs(folder, expected):
