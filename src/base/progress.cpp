@@ -46,7 +46,9 @@ void ProgressBar::update(std::uint64_t done) {
   const double seconds = std::chrono::duration<double>(now - start_).count();
   if (seconds > 0.5 && done > inherited_) {
     const double speed = static_cast<double>(done - inherited_) / seconds;
-    figures += fmt::format(", {}/s", amount(static_cast<std::uint64_t>(speed)));
+    figures += speed < 10 && !unit_.empty()
+                   ? fmt::format(", {:.2f} {}/s", speed, unit_)
+                   : fmt::format(", {}/s", amount(static_cast<std::uint64_t>(speed)));
   }
   if (!terminal_) {
     log::info("{}: {}", label_, figures);

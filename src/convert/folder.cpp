@@ -10,7 +10,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/log.h"
-#include "checkpoint/files.h"
+#include "checkpoint/dialect.h"
 #include "checkpoint/head_dialect.h"
 #include "convert/heads.h"
 
@@ -62,9 +62,10 @@ void declare_head(Json& config, bool present) {
 Json mlx_overrides(std::span<const Tensor> head, const checkpoint::DraftHead& original) {
   Json overrides = Json::object();
   if (!original.tensors) return overrides;
-  std::map<std::string_view, std::uint64_t> columns;
+  std::map<std::string, std::uint64_t> columns;
   const Layout layout = lay_out_head(*original.tensors, {}, quant::Scalar::bf16);
-  for (const Module& module : layout.modules) columns[module.name] = module.columns();
+  for (const Module& module : layout.modules)
+    columns[checkpoint::hf_key(module.name)] = module.columns();
   const auto hidden = static_cast<std::uint64_t>(original.tensors->join.rows);
   for (const Tensor& scales : head) {
     if (!scales.name.ends_with(".scales") || scales.shape.empty() || scales.shape.back() == 0)
@@ -72,8 +73,9 @@ Json mlx_overrides(std::span<const Tensor> head, const checkpoint::DraftHead& or
     const std::string module = scales.name.substr(0, scales.name.rfind('.'));
     const auto codes = std::ranges::find(head, module + ".weight", &Tensor::name);
     if (codes == head.end() || codes->shape.empty()) continue;
+    const std::string key = checkpoint::hf_key(module);
     // What has no role is fc, a router or the shared expert's gate.
-    const std::uint64_t width = columns.contains(module)  ? columns[module]
+    const std::uint64_t width = columns.contains(key)     ? columns[key]
                                 : module.ends_with(".fc") ? 2 * hidden
                                                           : hidden;
     const Format format{static_cast<int>(32 * codes->shape.back() / width),

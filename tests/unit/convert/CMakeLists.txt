@@ -1,0 +1,1 @@
+headrace_test(convert SOURCES quantiser_test.cpp LINK headrace_convert)
