@@ -297,14 +297,18 @@ def test_requests_that_arrive_together_read_their_common_prefix_once(own):
 
 
 def test_a_cancelled_prefill_keeps_what_it_did(own):
-    body = {"prompt": ids(4000), "cache_salt": own.salt, "return_progress": True}
-    seen = len(own.server.log)
-    connection, events = open_stream(own.server, "/v1/completions", **body)
-    done = next(event for event in events if "prompt_progress" in event)["prompt_progress"]
-    events.close()
-    connection.close()
-    wait_for(lambda: "the client left" in own.server.log[seen:], "the disconnect")
-    assert done["processed"] <= cached(own.complete(ids(4000))) < 3999
+    def leave_after_a_chunk():
+        body = {"prompt": ids(19000), "cache_salt": own.salt, "return_progress": True}
+        seen = len(own.server.log)
+        connection, events = open_stream(own.server, "/v1/completions", **body)
+        report = next(event for event in events if "prompt_progress" in event)
+        events.close()
+        connection.close()
+        wait_for(lambda: "the client left" in own.server.log[seen:], "the disconnect")
+        return report["prompt_progress"]
+
+    first, retry = leave_after_a_chunk(), leave_after_a_chunk()
+    assert 0 == first["cache"] < first["processed"] <= retry["cache"] < 18000
 
 
 def test_title_requests_do_not_push_out_the_conversation():
