@@ -122,18 +122,19 @@ std::vector<Share> list_contents(const Inventory& inventory, const Checkpoint* c
   }
   const DecoderTensors& tensors = checkpoint->tensors;
   add_matrices(group_matrices(tensors), shares);
-  if (tensors.draft_head) add_matrices(group_matrices(*tensors.draft_head), shares);
+  std::vector<Share> others;
+  if (tensors.draft_head) add_matrices(group_matrices(*tensors.draft_head), others);
   for (const StoredTensor& tensor : inventory.tensors) {
     if (is_vision_tensor(tensor.name)) {
-      add_tensor(tensor, "vision tower (not loaded)", false, shares);
+      add_tensor(tensor, "vision tower (not loaded)", false, others);
     } else if (has_head_prefix(tensor.name) ||
                block_of(tensor.name) >= std::ssize(tensors.layers)) {
-      if (!tensors.draft_head) add_tensor(tensor, "draft head (not loaded)", false, shares);
+      if (!tensors.draft_head) add_tensor(tensor, "draft head (not loaded)", false, others);
     } else if (is_vector(tensor.name)) {
       add_tensor(tensor, "norms and other vectors", true, shares);
     }
   }
-  std::ranges::stable_partition(shares, &Share::in_model);
+  std::ranges::move(others, std::back_inserter(shares));
   return shares;
 }
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <iterator>
+#include <functional>
 #include <set>
 #include <system_error>
 #include <utility>
@@ -50,7 +50,6 @@ class Inspector {
     }
     report_.contents = checkpoint::list_contents(inventory, model ? &*model : nullptr);
     if (options_.verify) attempt([&] { verify(inventory); });
-    std::ranges::stable_sort(report_.findings, std::greater(), &checkpoint::Finding::severity);
     return std::move(report_);
   }
 
@@ -60,12 +59,18 @@ class Inspector {
     step();
     return true;
   } catch (const Error& error) {
-    report_.findings.push_back(checkpoint::to_finding(error));
+    add({checkpoint::to_finding(error)});
     return false;
   }
 
+  // Errors go before warnings.
   void add(const Findings& findings) {
-    std::ranges::copy(findings, std::back_inserter(report_.findings));
+    Findings& all = report_.findings;
+    for (const checkpoint::Finding& finding : findings) {
+      all.insert(std::ranges::upper_bound(all, finding.severity, std::greater(),
+                                          &checkpoint::Finding::severity),
+                 finding);
+    }
   }
 
   checkpoint::AuditOptions every_weight() const {

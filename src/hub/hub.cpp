@@ -39,8 +39,8 @@ std::optional<CachedModel> find_cached(const ModelName& name, std::string_view r
     const bool other = commit != current;
     if (other && (revision != kMainBranch || cache.is_on_other_branch(commit))) continue;
     const std::optional<fs::path> model = find_whole_model(name, cache.snapshot(commit));
-    if (model && !(other && current && fs::is_directory(*model)))
-      return CachedModel{commit, *model};
+    if (!model || (other && current && fs::is_directory(*model))) continue;
+    return CachedModel{commit, *model};
   }
   return std::nullopt;
 }

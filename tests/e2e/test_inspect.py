@@ -318,7 +318,7 @@ ENCODERS = {
     "MLX nvfp4": encoders.nvfp4("mlx"),
     "mxfp4": encoders.microscaled(4),
     "FP8": encoders.fp8("weight_scale_inv", 128, 128),
-    "GPTQ": encoders.gptq(4, 32),
+    "GPTQ": encoders.gptq(4, 32, indexed=False),
     "AWQ": encoders.awq(128),
     "MLX": encoders.mlx_affine(4, 64),
 }

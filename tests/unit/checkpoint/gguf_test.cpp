@@ -196,7 +196,7 @@ TEST(Gguf, SplitFiles) {
     EXPECT_EQ(model.name, "m");
     EXPECT_EQ(quant::dequantise(model.tensors.head.value()).front(), 5);
   }
-  std::filesystem::rename(paths[2], paths[1]);
+  std::filesystem::copy_file(paths[2], paths[1], std::filesystem::copy_options::overwrite_existing);
   expect_refusal([&] { open_checkpoint(paths[0]); }, {"m-00002-of-00003.gguf", "split.no is 2"});
   std::filesystem::rename(paths[1], tiny.home.path() / "other.gguf");
   expect_refusal([&] { open_checkpoint(paths[0]); }, {"m-00002-of-00003.gguf", "cannot open"});
