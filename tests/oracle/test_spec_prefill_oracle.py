@@ -12,7 +12,7 @@ from thinned import choices, thinning_server
 from tiny_models import END, build, save
 from transformers import AutoTokenizer
 
-LOOKAHEAD, POOL, CHUNK = 8, 13, 32
+WATCHED_TEXT, LOOKAHEAD, POOL, CHUNK = 16, 8, 13, 32
 TWO_ATTENTION_LAYERS = {"layer_types": ["full_attention", "linear_attention"] * 2}
 MODELS = {"dense": TWO_ATTENTION_LAYERS, "moe": {}, "qwen3": {}, "qwen2": {}, "llama": {}}
 # Keys are stored in F16, which moves a score by about a thousandth.
@@ -34,11 +34,14 @@ def weigh(model, ids):
         text.append(int(logits.argmax()))
     layers = model(torch.tensor([text]), use_cache=False, output_attentions=True).attentions
     weights = torch.cat([layer[0] for layer in layers if layer is not None])
-    weights = weights[:, len(ids) :, : len(ids)]
-    pooled = torch.nn.functional.avg_pool1d(
-        weights / weights.sum(-1, keepdim=True), POOL, stride=1, padding=POOL // 2
-    )
-    return text[len(ids) :], pooled.amax(0).mean(0)
+    watched = range(max(1, len(ids) - WATCHED_TEXT), len(text))
+    importance = torch.zeros(len(ids))
+    for row in watched:
+        before = min(row, len(ids))
+        seen = weights[:, row, :before] / weights[:, row, :before].sum(-1, keepdim=True)
+        pooled = torch.nn.functional.avg_pool1d(seen, POOL, stride=1, padding=POOL // 2)
+        importance[:before] += pooled.amax(0) / len(watched)
+    return text[len(ids) :], importance
 
 
 def choose(importance, share):
@@ -53,7 +56,7 @@ def choose(importance, share):
 
 
 @pytest.mark.parametrize("family", MODELS)
-@pytest.mark.parametrize("length", [3, 252, 700])
+@pytest.mark.parametrize("length", [1, 5, 262, 700])
 def test_importance(tmp_path, family, length):
     model = build(family, **MODELS[family])
     ids = ordinary_tokens(1, length)
@@ -97,8 +100,8 @@ def test_the_choice_and_the_reply(tmp_path, family, prefix):
     prompt = ordinary_tokens(2, 950)
     with thinning_server(folder, folder, "-c", 1024, "--specprefill-keep", 0.35) as server:
         if prefix:
-            complete(server, prompt[:prefix], max_tokens=1, specprefill=False)
-        choice = complete(server, prompt, max_tokens=8, ignore_eos=True)
+            complete(server, prompt[:prefix], max_tokens=1, specprefill=False, cache_prompt=True)
+        choice = complete(server, prompt, max_tokens=8, ignore_eos=True, cache_prompt=True)
         [kept] = choices(server)
         reply = choice["token_ids"]
         ids = [prompt[index] for index in kept] + reply[:-1]

@@ -79,18 +79,23 @@ void Weigher::start(std::vector<Token> text) {
 }
 
 bool Weigher::advance() {
-  if (computed_ < length_) {
+  if (computed_ < unwatched()) {
     read_layer();
   } else {
-    look_ahead();
+    watch_token();
   }
   return computed_ == length_ + kLookahead;
 }
 
-void Weigher::list_rows(int end, backend::Role role) {
+int Weigher::unwatched() const { return std::max(1, length_ - kWatchedText); }
+
+void Weigher::list_rows(int end) {
   lists_.clear();
   lists_.sequences.push_back({kOnlyState, pages_});
-  for (int index = computed_; index < end; ++index) lists_.add_row(tokens_[index], index, role);
+  for (int index = computed_; index < end; ++index) {
+    lists_.add_row(tokens_[index], index,
+                   index < length_ ? backend::Role::prompt : backend::Role::reply);
+  }
   if (end < std::ssize(tokens_)) return;
   lists_.rows.back().wants_logits = true;
   backend::SampleRequest& request = lists_.samples.emplace_back();
@@ -101,33 +106,36 @@ void Weigher::list_rows(int end, backend::Role role) {
 }
 
 void Weigher::read_layer() {
-  const int end = std::min(length_, computed_ + model_->limits().capacity.rows);
-  if (layer_ == 0) list_rows(end, backend::Role::prompt);
+  const int end = std::min(unwatched(), computed_ + model_->limits().capacity.rows);
+  if (layer_ == 0) list_rows(end);
   decoder_.launch_layer(lists_.step(), layer_);
   const backend::StepResult result = decoder_.backend().finish();
   if (++layer_ < decoder_.layers()) return;
   layer_ = 0;
   computed_ = end;
-  if (end == length_) take(result.samples.front());
+  take(result);
 }
 
-void Weigher::look_ahead() {
-  list_rows(computed_ + 1, backend::Role::reply);
-  step_importance_.assign(length_, 0);
+void Weigher::watch_token() {
+  const int before = std::min(computed_, length_);
+  list_rows(computed_ + 1);
+  step_importance_.assign(before, 0);
   backend::Step step = lists_.step();
   step.importance = step_importance_;
   decoder_.launch(step);
-  const backend::StepResult result = decoder_.backend().finish();
   ++computed_;
-  take(result.samples.front());
-  for (int i = 0; i < length_; ++i) importance_[i] += step_importance_[i] / kLookahead;
+  take(decoder_.backend().finish());
+  const auto watched = static_cast<float>(length_ - unwatched() + kLookahead);
+  for (int i = 0; i < before; ++i) importance_[i] += step_importance_[i] / watched;
 }
 
-void Weigher::take(const backend::Sample& sample) {
-  if (!sample.finite) {
-    fail("the logits of SpecPrefill's draft model are not finite; its weights may be damaged");
+void Weigher::take(const backend::StepResult& result) {
+  for (const backend::Sample& sample : result.samples) {
+    if (!sample.finite) {
+      fail("the logits of SpecPrefill's draft model are not finite; its weights may be damaged");
+    }
+    if (computed_ < length_ + kLookahead) tokens_.push_back(sample.chosen.token);
   }
-  if (computed_ < length_ + kLookahead) tokens_.push_back(sample.chosen.token);
 }
 
 }  // namespace headrace::engine

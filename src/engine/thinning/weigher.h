@@ -22,6 +22,9 @@ struct DraftModel {
 // A draft model that reads a text, begins a reply to it, and says which tokens it looked at.
 class Weigher {
  public:
+  // It is watched over the text's last tokens as well as the reply's first, since those are often
+  // a preamble that would suit any question.
+  static constexpr int kWatchedText = 16;
   static constexpr int kLookahead = 8;
 
   // Loads the weights. Of `hardware` it takes the threads, the instruction set and the chunk size.
@@ -33,17 +36,18 @@ class Weigher {
 
   // Drops whatever it was working on. The text may not be empty.
   void start(std::vector<Token> text);
-  // Runs a layer of a chunk, or a step of the reply. Returns whether that was the last.
+  // Runs a layer of a chunk, or one watched token. Returns whether that was the last.
   bool advance();
-  // For each token of the text: Step::importance, averaged over the reply's steps.
+  // For each token of the text: Step::importance, averaged over the watched tokens.
   std::span<const float> importance() const { return importance_; }
   std::span<const Token> reply() const { return std::span(tokens_).subspan(length_); }
 
  private:
-  void list_rows(int end, backend::Role role);
+  int unwatched() const;
+  void list_rows(int end);
   void read_layer();
-  void look_ahead();
-  void take(const backend::Sample& sample);
+  void watch_token();
+  void take(const backend::StepResult& result);
 
   std::unique_ptr<LoadedModel> model_;
   const model::Decoder& decoder_;
