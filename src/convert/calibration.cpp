@@ -63,16 +63,16 @@ struct ScratchMap {
   }
 };
 
-// The sum over rows of the squared distance, each relative to the row of `scale`, since the next
+// The sum over rows of the squared distance, each relative to the row's own size, since the next
 // norm makes all rows the same size.
-double noise(const Rows& exact, const Rows& noisy, const Rows& scale, std::size_t width) {
+double noise(const Rows& exact, const Rows& noisy, std::size_t width) {
   double sum = 0;
   for (std::size_t first = 0; first < exact.size(); first += width) {
     double distance = 0;
     double size = 0;
     for (std::size_t i = first; i < first + width; ++i) {
       distance += double{noisy[i] - exact[i]} * (noisy[i] - exact[i]);
-      size += double{scale[i]} * scale[i];
+      size += double{exact[i]} * exact[i];
     }
     if (size > 0) sum += distance / size;
   }
@@ -198,9 +198,9 @@ class Calibration {
       const Rows output = read(map_.exact_part(probe));
       for (auto& [role, sensitivity] : found) {
         const model::LayerWeights weights = with_one_quantised(bench, role);
-        sensitivity.divergence +=
-            is_in_mixer(role) ? noise(middle, bench.mix(weights, input), output, width_)
-                              : noise(output, bench.feed_forward(weights, middle), output, width_);
+        sensitivity.divergence += is_in_mixer(role)
+                                      ? noise(middle, bench.mix(weights, input), width_)
+                                      : noise(output, bench.feed_forward(weights, middle), width_);
       }
       advance(probe.embedded, probe.embedded, 0);
       for (int earlier = 0; earlier < band; ++earlier) {
