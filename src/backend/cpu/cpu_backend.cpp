@@ -59,7 +59,7 @@ class CpuBackend final : public Backend {
   Traits traits() const override { return {.one_arithmetic = true, .host_memory = true}; }
 
   MatrixId add_matrix(const quant::EncodedMatrix& matrix) override {
-    if (matrix.transform) transformed_.reserve();
+    if (matrix.transform) transformed_.add(*matrix.transform);
     return weights_.add(matrix);
   }
   VectorId add_vector(std::span<const float> values) override { return weights_.add(values); }
@@ -74,7 +74,7 @@ class CpuBackend final : public Backend {
   }
 
   Footprint footprint() const override {
-    return {.weights = weights_.bytes(),
+    return {.weights = weights_.bytes() + transformed_.table_bytes(),
             .scratch = workspace_.bytes() + std::min(pool_.size(), context_.capacity.logit_rows) *
                                                 Sampler::most_bytes(architecture_.vocabulary),
             .state = delta_net_.state(StateId{}).bytes(),

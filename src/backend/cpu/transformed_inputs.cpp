@@ -1,10 +1,14 @@
-// A row has a lane to itself and no operation is fused, so its bits depend neither on the other
-// rows nor on the instruction set.
+// Rows that come together each take a lane of a vector, and a lone row spreads its pairs over the
+// lanes. The operations on a value are the same and none is fused, so a row's bits depend neither
+// on the other rows nor on the instruction set.
 #include "backend/cpu/transformed_inputs.h"
 
 #include <algorithm>
 #include <array>
 #include <cassert>
+#include <cstring>
+#include <numeric>
+#include <utility>
 
 namespace headrace::backend::cpu {
 namespace {
@@ -17,7 +21,7 @@ using Four = float __attribute__((vector_size(16)));
 // The columns of one task: whole groups and whole blocks, which stay in the first-level cache.
 constexpr int kStretch = 2 * InputTransform::kMaxGroup;
 
-void rotate(const InputTransform& transform, int first, int count, Four* values) {
+void rotate_together(const InputTransform& transform, int first, int count, Four* values) {
   const std::size_t start = std::size_t{1} * first * transform.rounds;
   const std::uint8_t* pair = transform.pairs.data() + start;
   const InputTransform::Turn* turn = transform.turns.data() + start / 2;
@@ -35,10 +39,64 @@ void rotate(const InputTransform& transform, int first, int count, Four* values)
   }
 }
 
+// A lone row's round gathers four pairs, and stores their first members and then their second ones
+// side by side, because to scatter them back costs as much again. For each group, this lists where
+// each round finds its members, and at last where each column has got to.
+std::vector<std::uint8_t> find_sources(const InputTransform& transform) {
+  std::vector<std::uint8_t> sources;
+  std::vector<std::uint8_t> places(transform.group);
+  for (auto pair = transform.pairs.begin(); pair != transform.pairs.end();) {
+    std::iota(places.begin(), places.end(), 0);
+    for (int round = 0; round < transform.rounds; ++round) {
+      for (int i = 0; i < transform.group; ++i, ++pair) {
+        sources.push_back(std::exchange(places[*pair], i / 8 * 8 + i % 2 * 4 + i % 8 / 2));
+      }
+    }
+    sources.insert(sources.end(), places.begin(), places.end());
+  }
+  sources.shrink_to_fit();
+  return sources;
+}
+
+void rotate_alone(const InputTransform& transform, const std::uint8_t* from, int first, int count,
+                  float* values) {
+  const int size = transform.group;
+  from += std::size_t{1} * first * (transform.rounds + 1);
+  const InputTransform::Turn* turn =
+      &transform.turns[std::size_t{1} * first * transform.rounds / 2];
+  std::array<std::array<float, InputTransform::kMaxGroup>, 2> spare;
+  for (float* group = values; group < values + count; group += size) {
+    const float* in = group;
+    for (int round = 0; round < transform.rounds; ++round) {
+      float* const out = spare[round % 2].data();
+      for (int i = 0; i < size; i += 8, turn += 4, from += 8) {
+        const Four one{in[from[0]], in[from[2]], in[from[4]], in[from[6]]};
+        const Four other{in[from[1]], in[from[3]], in[from[5]], in[from[7]]};
+        Four low, high;
+        std::memcpy(&low, turn, sizeof low);
+        std::memcpy(&high, turn + 2, sizeof high);
+        const Four cosine{low[0], low[2], high[0], high[2]};
+        const Four sine{low[1], low[3], high[1], high[3]};
+        const Four firsts = one * cosine + other * sine;
+        const Four seconds = other * cosine - one * sine;
+        std::memcpy(out + i, &firsts, sizeof firsts);
+        std::memcpy(out + i + 4, &seconds, sizeof seconds);
+      }
+      in = out;
+    }
+    for (int i = 0; i < size; ++i) group[i] = in[*from++];
+  }
+}
+
 }  // namespace
 
+void TransformedInputs::add(const InputTransform& transform) {
+  if (!blocks_) reserve();
+  if (transform.group < 8 || sources_.contains(&transform)) return;
+  table_bytes_ += (sources_[&transform] = find_sources(transform)).size();
+}
+
 void TransformedInputs::reserve() {
-  if (blocks_) return;
   const checkpoint::Architecture& model = context_.architecture;
   const int experts = model.experts_used + 1;
   const int widest =
@@ -91,14 +149,27 @@ void TransformedInputs::run() {
   context_.pool.run(static_cast<int>(batches_.size()) * stretches, [&](int task, int /*thread*/) {
     const Batch& batch = batches_[task / stretches];
     const int first = task % stretches * kStretch;
-    if (first < batch.columns) run(batch, first, std::min(kStretch, batch.columns - first));
+    const int count = std::min(kStretch, batch.columns - first);
+    if (count <= 0) return;
+    if (batch.rows == 1 && sources_.contains(batch.transform))
+      return run_alone(batch, first, count);
+    run_together(batch, first, count);
   });
   batches_.clear();
   answered_ = 0;
   free_ = (*blocks_)[0];
 }
 
-void TransformedInputs::run(const Batch& batch, int first, int count) const {
+void TransformedInputs::run_alone(const Batch& batch, int first, int count) const {
+  const InputTransform& transform = *batch.transform;
+  assert(transform.order.empty() && !transform.gains.empty());
+  std::array<float, kStretch> row;
+  context_.kernels.scale(batch.in[0] + first, 1, &transform.gains[first], count, row.data());
+  rotate_alone(transform, sources_.at(&transform).data(), first, count, row.data());
+  context_.kernels.quantise(row.data(), count / kBlock, batch.out[0] + first / kBlock);
+}
+
+void TransformedInputs::run_together(const Batch& batch, int first, int count) const {
   const InputTransform& transform = *batch.transform;
   std::array<Four, kStretch> values;
   for (int i = 0; i < count; ++i) {
@@ -107,7 +178,7 @@ void TransformedInputs::run(const Batch& batch, int first, int count) const {
         Four{batch.in[0][column], batch.in[1][column], batch.in[2][column], batch.in[3][column]};
     if (!transform.gains.empty()) values[i] *= transform.gains[first + i];
   }
-  if (transform.rounds > 0) rotate(transform, first, count, values.data());
+  if (transform.rounds > 0) rotate_together(transform, first, count, values.data());
 
   std::array<float, kStretch> row;
   for (int lane = 0; lane < batch.rows; ++lane) {

@@ -2,8 +2,10 @@
 // needs, and then has them all made in one job.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <span>
+#include <unordered_map>
 #include <vector>
 
 #include "backend/cpu/context.h"
@@ -20,8 +22,9 @@ class TransformedInputs {
  public:
   explicit TransformedInputs(const Context& context) : context_(context) {}
 
-  // Takes the memory, once. A model with no transform never calls it.
-  void reserve();
+  // Before any request. A model with no transform takes no memory.
+  void add(const quant::InputTransform& transform);
+  std::uint64_t table_bytes() const { return table_bytes_; }
 
   // Where the matrix's input for each of the rows will be after the next run(); nothing if the
   // matrix has no transform. Neighbouring requests that share a transform share their results, as
@@ -43,11 +46,16 @@ class TransformedInputs {
     ActivationBlock* out[kBatchRows];
   };
 
+  void reserve();
   const ActivationBlock* place(const quant::InputTransform& transform, int columns,
                                const Buffer& in, int row);
-  void run(const Batch& batch, int first, int count) const;
+  void run_together(const Batch& batch, int first, int count) const;
+  void run_alone(const Batch& batch, int first, int count) const;
 
   const Context& context_;
+  // For rotating a lone row: where each round finds the members of its pairs.
+  std::unordered_map<const quant::InputTransform*, std::vector<std::uint8_t>> sources_;
+  std::uint64_t table_bytes_ = 0;
   std::optional<BlockBuffer> blocks_;
   ActivationBlock* free_ = nullptr;
   std::vector<ActivationBlock*> latest_;  // The latest transform's result for each row, or null.
