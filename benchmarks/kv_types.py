@@ -40,8 +40,9 @@ def main() -> None:
 
     sizes = {}
     speeds: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for _ in range(options.rounds):
-        for types in ["f16", *options.types.split(",")]:
+    settings = ["f16", *options.types.split(",")]
+    for turn in range(options.rounds):
+        for types in settings[:: -1 if turn % 2 else 1]:
             for entry in bench(options.headrace, options.model, types, flags):
                 sizes[types] = entry["kv_bytes_per_token"]
                 speeds[name_of(entry)][types].append(entry["avg_ts"])
