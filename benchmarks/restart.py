@@ -53,12 +53,14 @@ def main() -> None:
     parser.add_argument("-t", default="2", help="threads (default 2)")
     parser.add_argument("--restarts", type=int, default=3, help="(default 3)")
     parser.add_argument("--under", help="where to make the cache's folder (default: $TMPDIR)")
+    parser.add_argument("--spec-type", default="auto", help="the server's (default auto)")
     args = parser.parse_args()
     prompt = random.Random(1).choices(range(900), k=args.tokens)
 
     print("| Prompt | Cached tokens | Seconds | CPU seconds | Peak, MiB |\n|---|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory(dir=args.under) as folder:
-        flags = ("-t", args.t, "-c", str(args.tokens + 1), "--cache-dir", folder)
+        flags = ["-t", args.t, "-c", str(args.tokens + 1), "--cache-dir", folder]
+        flags += ["--spec-type", args.spec_type]
         with serve(args.headrace, args.model, *flags) as server:
             anew = measure(server, "Read anew", prompt)
             warm = measure(server, "From RAM", prompt)

@@ -74,6 +74,7 @@ struct Rotary {
 struct AttentionParams {
   int kv_layer = 0;  // Counted among the attention layers.
   std::optional<VectorId> query_norm, key_norm;
+  bool outputs_only = false;  // A row that keep_output_rows() will drop need not attend.
 };
 
 struct DeltaParams {

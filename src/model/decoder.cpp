@@ -97,8 +97,11 @@ void Decoder::run_layer(int index, BufferId x) const {
 }
 
 void Decoder::run(const LayerWeights& layer, BufferId x, bool last) const {
-  std::visit([&](const auto& mixer) { mix(layer.mixer_norm, mixer, x); }, layer.mixer);
   // Once the last mixer has seen a row, only its own outputs can need it.
+  auto mixer = layer.mixer;
+  if (auto* attention = std::get_if<AttentionWeights>(&mixer))
+    attention->params.outputs_only = last;
+  std::visit([&](const auto& weights) { mix(layer.mixer_norm, weights, x); }, mixer);
   if (last) backend_.keep_output_rows(x);
   std::visit([&](const auto& ffn) { feed_forward(layer.ffn_norm, ffn, x); }, layer.ffn);
 }

@@ -13,6 +13,8 @@ namespace {
 constexpr int kTaskQueries = 40;
 constexpr int kWaveTasksPerThread = 24;
 
+bool has_output(const Row& row) { return row.wants_logits || row.wants_hidden; }
+
 int page_index_of(const Row& row) { return row.cache_index / kPageTokens; }
 
 int visible_tokens(const Row& row, int page_index) {
@@ -96,6 +98,7 @@ void Attention::run(const Batch& batch, const AttentionParams& params, const Rot
   });
   store(batch, params.kv_layer, buffers.key, buffers.value);
 
+  const bool may_skip = params.outputs_only && buffers.scores == nullptr;
   int partials = 0;
   for (const Segment& segment : batch.segments) {
     const int end = segment.first + segment.count;
@@ -104,6 +107,7 @@ void Attention::run(const Batch& batch, const AttentionParams& params, const Rot
       // A task's rows end in the same page, so each of them sees some of every page.
       const int page_room = kPageTokens - batch.rows[row].cache_index % kPageTokens;
       rows = std::min({task_rows_, end - row, page_room});
+      if (may_skip && std::ranges::none_of(batch.rows.subspan(row, rows), has_output)) continue;
       for (int head = 0; head < shape_.kv_heads; ++head) {
         for (int page = first_page; page <= page_index_of(batch.rows[row]); ++page) {
           if (partials + rows * group_ > most_partials_) {
