@@ -98,7 +98,7 @@ def main() -> None:
     synth_gguf.add_size_arguments(parser, synth_gguf.LAYERS // 10, synth_gguf.VOCAB // 10)
     parser.add_argument("-t", default="2", help="threads (default 2)")
     parser.add_argument("-p", default="256", help="the prompt's length (default 256)")
-    parser.add_argument("-n", default="32", help="the reply's length (default 32)")
+    parser.add_argument("-n", default="64", help="the reply's length (default 64)")
     parser.add_argument("-r", default="1", help="repetitions in each round (default 1)")
     parser.add_argument("--rounds", type=int, default=3, help="turns for each (default 3)")
     args = parser.parse_args()
