@@ -151,7 +151,7 @@ Flags eval_flags(EvalOptions& options) {
   Flags flags("eval", "Measure perplexity, divergence from another model, or accuracy");
   add_common(flags, options.model);
   flags.name("-f,--text,--file", "FILE", options.text_file,
-             fmt::format("Text to score, in windows of -c tokens (default: {})", kUsualWindow));
+             "Text to score, in windows of -c tokens");
   flags.name("--multiple-choice,--mmlu", "PATH", options.questions_file,
              "Questions in MMLU's form: CSV, JSONL or a folder of them");
   flags.name("--against", "MODEL", options.against,
@@ -161,7 +161,7 @@ Flags eval_flags(EvalOptions& options) {
   flags.integer("--multiple-choice-tasks", options.most_questions, -1, kMaxInt,
                 "Ask only N questions, spread evenly (default: all)");
   flags.toggle("--json", options.json, "Report in JSON");
-  add_hardware(flags, options.engine);
+  add_hardware(flags, options.engine, std::to_string(kUsualWindow));
   add_kv_types(flags, options.engine.kv);
   return flags;
 }

@@ -59,10 +59,10 @@ void add_processor(Flags& flags, engine::Options& options) {
              "avx512-vnni, avx512, avx2 or reference (default: the best that the CPU has)");
 }
 
-void add_hardware(Flags& flags, engine::Options& options) {
+void add_hardware(Flags& flags, engine::Options& options, std::string_view usual_window) {
   add_processor(flags, options);
   flags.automatic("-c,--ctx-size", options.context, engine::kMaxContext,
-                  "The window in tokens (default: the model's, or as much of it as fits)");
+                  fmt::format("The window in tokens (default: {})", usual_window));
   flags.integer("--ubatch-size", options.chunk, 1, engine::kMaxChunk,
                 fmt::format("The most tokens in one step (default: {})", options.chunk));
 }

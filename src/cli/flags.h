@@ -173,7 +173,8 @@ void add_common(Flags& flags, std::string& model);
 
 // Where a model runs; add_hardware adds the sizes of its window and its steps.
 void add_processor(Flags& flags, engine::Options& options);
-void add_hardware(Flags& flags, engine::Options& options);
+void add_hardware(Flags& flags, engine::Options& options,
+                  std::string_view usual_window = "the model's, or as much of it as fits");
 
 void add_head_norms(Flags& flags,
                     const std::function<void(checkpoint::DraftHeadOptions::Norms)>& set);
