@@ -45,7 +45,7 @@ void PromptPass::add(Stream& stream, int rows) {
   if (job.finished()) return;
 
   lists_.sequences.push_back({stream.state, stream.pages});
-  Part part{.stream = &stream, .before = cache_.snapshot(stream)};
+  Part part{.stream = &stream};
   for (int index = stream.computed; part.rows < rows; ++index, ++part.rows) {
     const bool last = index + 1 == job.length();
     const bool wants_logits = last || job.scores(index);
@@ -63,7 +63,10 @@ void PromptPass::add(Stream& stream, int rows) {
       part.snapshots.emplace_back(index + 1, std::move(room));
     }
   }
-  if (part.rows > 0) parts_.push_back(std::move(part));
+  if (part.rows == 0) return;
+  // Last, since it is seldom needed and room may be short.
+  part.before = cache_.snapshot(stream);
+  parts_.push_back(std::move(part));
 }
 
 void PromptPass::advance() {

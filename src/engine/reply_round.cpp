@@ -43,7 +43,9 @@ void ReplyRound::draft(std::span<Stream* const> streams) {
     job.guard([&] { job.prepare(real_tokens_); });
     const int in_pages =
         static_cast<int>(stream->pages.size()) * backend::kPageTokens - job.length();
-    asks_.push_back({stream, std::min({share, in_pages, job.draft_room()})});
+    // Straight from the cache, it has no hidden state to draft from.
+    const bool resumed = stream->computed == stream->lease.reuse.cached;
+    asks_.push_back({stream, resumed ? 0 : std::min({share, in_pages, job.draft_room()})});
   }
   speculator_.propose(asks_);
 }

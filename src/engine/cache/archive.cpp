@@ -84,6 +84,7 @@ void Archive::forget(std::span<const Key> lost) {
 Bytes Archive::read_page(Block& block) {
   Bytes bytes = memory_.allocate(memory_.page_bytes());
   if (store_->read(block.file, span_of(*bytes))) return bytes;
+  read_failed_ = true;
   block.stored = 0;
   return nullptr;
 }
@@ -92,6 +93,7 @@ Bytes Archive::read_state(const Place& place) {
   const std::optional<Key> file = place.snapshot().file;
   Bytes bytes = memory_.allocate(memory_.state_bytes());
   if (file && store_->read(*file, span_of(*bytes))) return bytes;
+  read_failed_ = true;
   place.block->snapshots.erase(place.offset);
   return nullptr;
 }
@@ -178,8 +180,10 @@ void Archive::touch(std::span<Block* const> path, std::uint64_t now) {
   std::vector<Key> files;
   for (const Block* block : path) {
     if (block->stored > 0) files.push_back(block->file);
-    for (const auto& [offset, snapshot] : block->snapshots) {
-      if (snapshot.file && snapshot.used == now) files.push_back(*snapshot.file);
+    for (const Block* sibling : block->parent->children) {
+      for (const auto& [offset, snapshot] : sibling->snapshots) {
+        if (snapshot.file && snapshot.used == now) files.push_back(*snapshot.file);
+      }
     }
   }
   store_->touch(std::move(files));

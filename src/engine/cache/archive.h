@@ -37,8 +37,11 @@ class Archive {
   // Null if the file is missing or damaged, and then the tree forgets the file.
   Bytes read_page(Block& block);
   Bytes read_state(const Place& place);
+  // Files tend to be damaged together, and only the first is found out. So after a failed read,
+  // whatever has to be computed again should be written again.
+  bool doubts_files() const { return read_failed_; }
   void prefetch(std::span<Block* const> blocks);
-  // Marks the pages as used, with the states among them that were used `now`.
+  // Marks the pages as used, with the states in or beside them that were used `now`.
   void touch(std::span<Block* const> path, std::uint64_t now);
 
   // A full page, which is written when there is time.
@@ -68,6 +71,7 @@ class Archive {
   PrefixTree& tree_;
   const HostMemory& memory_;
   std::uint64_t queue_bytes_;
+  bool read_failed_ = false;
   std::deque<Key> unwritten_;
   std::vector<DiskEntry> orphans_;  // Files whose parents are not known.
 };

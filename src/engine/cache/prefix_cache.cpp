@@ -98,19 +98,18 @@ void PrefixCache::start(Stream& stream, Match match) {
 
 // The snapshots that this prompt would have made likely ones are as good as new.
 void PrefixCache::refresh(const Stream& stream, const Match& match) {
-  const auto renew = [&](Block& block, int tokens) {
-    const auto after = block.snapshots.upper_bound(tokens - block.start());
-    if (after == block.snapshots.begin()) return;
-    auto& [offset, snapshot] = *std::prev(after);
-    if (tokens - block.start() - offset >= least_gap_) return;
+  const auto renew = [&](const Match& place) {
+    Snapshot& snapshot = place.home->snapshots.at(place.length - place.home->start());
     snapshot.used = residence_.now();
     snapshot.likely = true;
   };
-  renew(*match.home, match.length);
-  for (const auto& [tokens, likely] : stream.job->cache().landmarks) {
-    if (likely && tokens > 0 && tokens < match.length) {
-      renew(*match.pages[(tokens - 1) / kPageTokens], tokens);
-    }
+  renew(match);
+  const Job& job = *stream.job;
+  for (const auto& [tokens, likely] : job.cache().landmarks) {
+    if (!likely || tokens <= 0 || tokens >= match.length) continue;
+    // It may lie off the path, in a page that an earlier turn ended differently.
+    const Match near = tree_.match(root_key(job.cache().salt), job.tokens().first(tokens), tokens);
+    if (near.home != nullptr && tokens - near.length < least_gap_) renew(near);
   }
 }
 
@@ -247,8 +246,7 @@ void PrefixCache::add_snapshot(Stream& stream, int tokens, Bytes state, bool lik
   }
   const Place place{home, tokens - home->start()};
   Snapshot& snapshot = home->snapshots[place.offset];
-  // It had to be computed, so its file is in doubt.
-  if (!snapshot.state) snapshot.file.reset();
+  if (!snapshot.state && archive_.doubts_files()) snapshot.file.reset();
   snapshot.likely |= likely;
   residence_.put(place, std::move(state));
   archive_.state_made(place);
@@ -266,10 +264,12 @@ Block& PrefixCache::share_page(Stream& stream, int end) {
   // A second copy that nobody uses would only take up room.
   const bool spare = tokens == block.loaded && !(block.page && pool_.in_use(*block.page));
   if (tokens > block.loaded || spare) {
-    // Files tend to be damaged together, and only the first is found out.
-    if (tokens > block.loaded && tokens == block.stored) block.stored = 0;
+    const bool drafted = stream.drafted_from <= start;
+    const bool better_than_file =
+        (drafted && !block.drafted) || (!spare && archive_.doubts_files());
+    if (tokens == block.stored && better_than_file) block.stored = 0;
     residence_.put(block, tokens, stream.pages[block.index]);
-    block.drafted = stream.drafted_from <= start;
+    block.drafted = drafted;
   }
   block.used = residence_.now();
   return block;

@@ -174,6 +174,53 @@ TEST_F(Caching, TitlesDoNotPushOutAConversationButItsAgeDoes) {
   EXPECT_EQ(shop.run(turn)->reuse.cached, 0);
 }
 
+TEST_F(Caching, ALikelyLandmarkStaysThoughItsPageWasEndedDifferently) {
+  const std::uint64_t state = Workshop(model_, {}).decoder().backend().footprint().snapshot;
+  Workshop shop(model_, setting({64 * kMiB, 6 * state, 64 * kMiB}));
+  std::vector<Token> text = request(300).prompt;
+  for (int round = 0; round < 20; ++round) {
+    Request turn = fork(text, static_cast<int>(text.size()) - 5, 40);
+    turn.cache.landmarks = {{280, true}};
+    shop.run(turn);
+    text = turn.prompt;
+  }
+  EXPECT_EQ(shop.run(fork(text, 285, 5))->reuse.cached, 280);
+}
+
+TEST_F(Caching, RoomForOneMoreStateGoesToThePromptsEnd) {
+  const std::uint64_t state = Workshop(model_, {}).decoder().backend().footprint().snapshot;
+  Workshop shop(model_, setting({64 * kMiB, state, state}));
+  shop.run(request(100));
+  const Request asked = request(300);
+  shop.run(asked);
+  EXPECT_EQ(shop.run(asked)->reuse.cached, 299);
+}
+
+TEST_F(Caching, AReplyThatGaveUpItsPagesGoesOnFromItsLastToken) {
+  const testing::TempFolder folder;
+  const std::array asked{request(240, 290), request(240, 290)};
+  for (const int variant : {0, 1, 2, 3}) {
+    SCOPED_TRACE(variant);
+    const bool to_disk = variant % 2 == 1;
+    if (variant == 2) model_ = without_recurrence(model_);
+    Setting small = setting(to_disk ? CacheBudget{0, 0, 64 * kMiB} : kAmple);
+    small.kv_pages = 4;  // Each comes to need three.
+    small.least_drafts = 1;
+    if (to_disk) small.cache_folder = folder.path();
+    Workshop shop(model_, small);
+    shop.use(drafters_of(std::make_unique<HeadDrafter>(shop.decoder(), shop.limits())));
+    shop.layer_seconds = [](const backend::Step& step) {
+      const backend::Row& row = step.rows[0];
+      EXPECT_TRUE(row.role == backend::Role::prompt || row.wants_logits || !row.hidden.empty());
+      return 1;
+    };
+    const std::array together{shop.add(asked[0]), shop.add(asked[1])};
+    shop.run_all();
+    Workshop plain(model_, {.most_drafts = 0, .traits = small.traits});
+    for (const int i : {0, 1}) EXPECT_TRUE(together[i]->reply == plain.run(asked[i])->reply);
+  }
+}
+
 TEST_F(Caching, KeepsTheStartOfAPromptThatIsTooLongToKeep) {
   const std::uint64_t ram = 6 * Workshop(model_, {}).decoder().backend().footprint().kv_page;
   Workshop shop(model_, setting({ram, ram, 64 * kMiB}));
@@ -198,6 +245,28 @@ TEST_F(Caching, PagesMoveToRamAndToDiskAndBack) {
     EXPECT_EQ(cached->reuse.from_disk, to_disk ? 999 : 0);
     EXPECT_TRUE(cached->reply == fresh->reply);
   }
+}
+
+TEST_F(Caching, WhatIsComputedAgainIsNotWrittenAgain) {
+  const testing::TempFolder folder;
+  Setting disk_only = setting({0, 0, 64 * kMiB});
+  disk_only.cache_folder = folder.path() / "cache";
+  Workshop shop(model_, disk_only);
+  const Request asked = request(700);
+  shop.run(asked);
+  shop.scheduler().save_cache();
+  const std::filesystem::path links = folder.path() / "links";
+  std::filesystem::copy(
+      disk_only.cache_folder, links,
+      std::filesystem::copy_options::recursive | std::filesystem::copy_options::create_hard_links);
+  EXPECT_EQ(shop.run(asked)->reuse.from_disk, 699);
+  EXPECT_EQ(shop.run(fork(asked.prompt, 300, 10))->reuse.cached, 0);
+  shop.scheduler().save_cache();
+  int kept = 0;
+  for (const auto& file : std::filesystem::recursive_directory_iterator(links)) {
+    if (file.is_regular_file() && file.hard_link_count() == 2) ++kept;
+  }
+  EXPECT_EQ(kept, 5);  // Three pages, and the states before and after the last token.
 }
 
 TEST_F(Caching, OneReadingMendsEveryDamagedFile) {
