@@ -120,10 +120,10 @@ TEST_P(Schedules, EveryDepthGivesThePlainBits) {
 TEST_P(Schedules, EachOf24StreamsGetsItsSoloBits) {
   // Either all run at once, or long replies outgrow a few pages.
   const bool roomy = GetParam() % 2 == 0;
-  const std::vector<Case> cases = make_cases(24, 270, roomy ? 0 : 330);
+  const std::vector<Case> cases = make_cases(24, 270, roomy ? 0 : 430);
   Workshop shop(model_, {.rows = 4 + random_.below(roomy ? 150 : 60),
                          .sequences = roomy ? 24 : 4 + random_.below(5),
-                         .kv_pages = roomy ? 60 : 5 + 2 * random_.below(2),
+                         .kv_pages = roomy ? 60 : 5,
                          .shortlist = 48,
                          .least_drafts = random_.below(3)});
   shop.use(drafters_of(std::make_unique<CopyDrafter>(24), test_drafter(),
