@@ -28,6 +28,7 @@ PrefixCache::PrefixCache(backend::Backend& backend, const Limits& limits,
       traits_(backend.traits()),
       memory_(backend),
       pool_(limits.kv_pages),
+      holds_uncached_(limits.kv_pages),
       tree_(memory_.state_bytes() > 0),
       archive_(std::move(disk), tree_, memory_, limits.cache.transit / 2),
       residence_(tree_, pool_, archive_, memory_, limits.cache, traits_.host_memory),
@@ -91,7 +92,7 @@ void PrefixCache::start(Stream& stream, Match match) {
     stream.pages[block->index] = *block->page;
   }
   for (int& page : stream.pages) {
-    if (page == kNone) page = residence_.take_page().value();
+    if (page == kNone) page = take_page(stream).value();
   }
   lease.restoration = {std::move(match), std::move(state)};
 }
@@ -185,9 +186,21 @@ void PrefixCache::end_restoration(Lease& lease) {
   if (!match.pages.empty()) residence_.let_go(*match.pages.back());
 }
 
+// A page is saved whole, so what an uncached request left in its unused rows is wiped first.
+std::optional<int> PrefixCache::take_page(const Stream& stream) {
+  const std::optional<int> page = residence_.take_page();
+  if (!page || !archive_.exists()) return page;
+  const bool uncached = stream.lease.tip == nullptr;
+  if (holds_uncached_[*page] && !uncached) {
+    backend_.restore_page(*page, span_of(Pages(memory_.page_bytes(), Pages::Size::small)));
+  }
+  holds_uncached_[*page] = uncached;
+  return page;
+}
+
 bool PrefixCache::take_pages(Stream& stream, int tokens) {
   while (std::ssize(stream.pages) < pages_for(tokens)) {
-    const std::optional<int> page = residence_.take_page();
+    const std::optional<int> page = take_page(stream);
     if (!page) return false;
     stream.pages.push_back(*page);
   }

@@ -4,6 +4,8 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
+#include <vector>
 
 #include "backend/backend.h"
 #include "engine/cache/archive.h"
@@ -62,6 +64,7 @@ class PrefixCache {
   void save();
 
  private:
+  std::optional<int> take_page(const Stream& stream);
   void refresh(const Stream& stream, const Match& match);
   bool restore_state(Stream& stream, Lease::Restoration& work);
   bool restore_page(Stream& stream, Block& block, int tokens);
@@ -74,6 +77,7 @@ class PrefixCache {
   backend::Traits traits_;
   HostMemory memory_;
   PagePool pool_;
+  std::vector<bool> holds_uncached_;  // For each page.
   PrefixTree tree_;
   Archive archive_;
   Residence residence_;

@@ -5,6 +5,7 @@
 #include <array>
 #include <fstream>
 #include <numeric>
+#include <sstream>
 
 #include "engine/cache/marks.h"
 #include "engine/drafting/head_drafter.h"
@@ -267,6 +268,28 @@ TEST_F(Caching, WhatIsComputedAgainIsNotWrittenAgain) {
     if (file.is_regular_file() && file.hard_link_count() == 2) ++kept;
   }
   EXPECT_EQ(kept, 5);  // Three pages, and the states before and after the last token.
+}
+
+TEST_F(Caching, AnUncachedRequestLeavesNoTraceOnDisk) {
+  const Request kept = request(20);
+  const auto saved_pages = [&](Request uncached) {
+    const testing::TempFolder folder;
+    Setting on_disk = setting();
+    on_disk.cache_folder = folder.path();
+    Workshop shop(model_, on_disk);
+    uncached.cache.reuse = false;
+    shop.run(uncached);
+    shop.run(kept);
+    shop.scheduler().save_cache();
+    std::ostringstream pages;
+    for (const auto& file : std::filesystem::recursive_directory_iterator(folder.path())) {
+      if (file.path().extension() == ".page") pages << std::ifstream(file.path()).rdbuf();
+    }
+    return pages.str();
+  };
+  const std::string first = saved_pages(request(200));
+  EXPECT_FALSE(first.empty());
+  EXPECT_TRUE(first == saved_pages(request(200)));
 }
 
 TEST_F(Caching, OneReadingMendsEveryDamagedFile) {
