@@ -82,18 +82,28 @@ void drop_wrapper(const Metadata& config_json, const Family& family,
   });
 }
 
+// A dequantised model may still have its quantiser's file beside it.
+Packing find_packing(const Metadata& config_json, const fs::path& folder,
+                     const std::vector<StoredTensor>& tensors) {
+  const auto is_plain = [](const StoredTensor& tensor) { return tensor.codec.has_value(); };
+  const bool declared = config_json.has("quantization_config") ||
+                        text_settings(config_json).has("quantization_config");
+  if (!declared && std::ranges::all_of(tensors, is_plain)) return {};
+  return read_packing(config_json, folder);
+}
+
 }  // namespace
 
 Checkpoint open_hf(const fs::path& folder) {
   const Metadata config_json = read_json_metadata(folder / "config.json");
   const Config config = read_hf_config(config_json);
-  const Packing packing = read_packing(config_json, folder);
   const Shards shards = find_shards(folder);
   require_shards(shards.model);
   std::vector<StoredTensor> tensors;
   for (const fs::path& path : shards.model) {
     std::ranges::move(read_safetensors(path), std::back_inserter(tensors));
   }
+  const Packing packing = find_packing(config_json, folder, tensors);
 
   Checkpoint checkpoint;
   checkpoint.head_leads = gather_head_leads(shards, tensors);

@@ -99,6 +99,11 @@ void read_compressed_tensors(const Metadata& settings, Packing& packing) {
 Packing read_packing(const Metadata& config_json, const std::filesystem::path& folder) {
   if (config_json.is_nested("quantization")) {
     one_of(config_json, "quantization.mode", {"affine", "mxfp4", "mxfp8", "nvfp4"});
+    // MLX's quantisers note what they like there.
+    const auto names_method = [](const Metadata& owner) {
+      return owner.has("quantization_config.quant_method");
+    };
+    if (!names_method(config_json) && !names_method(text_settings(config_json))) return {};
   }
   const Metadata settings = find_settings(config_json, folder);
   const std::string method =

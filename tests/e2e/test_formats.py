@@ -285,6 +285,14 @@ def test_what_would_be_misread_is_refused_by_name(tmp_path, small, settings, wor
     assert_refused(write(tmp_path, tensors, small[1]), words)
 
 
+def test_settings_that_a_converter_carried_along_are_passed_over(tmp_path, small):
+    (tmp_path / "quantize_config.json").write_text('{"quant_method": "auto-round"}')
+    assert decode(write(tmp_path, *small)).returncode == 0
+    settings = {"bits": 4, "group_size": 64, "method": "dwq"}
+    config = small[1] | {"quantization": settings, "quantization_config": settings}
+    assert decode(write(tmp_path, small[0], config)).returncode == 0
+
+
 def test_the_older_paroquant_layout_is_refused(tmp_path, small):
     tensors = with_one_module(small, "awq")
     tensors = {name.replace(MODULE, MODULE + ".qlinear"): v for name, v in tensors.items()}
