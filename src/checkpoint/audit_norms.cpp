@@ -85,6 +85,24 @@ bool is_untouched_bf16(const Vector& gains) {
                                 kProof);
 }
 
+// Adding 1 to a BF16 gives a multiple of 1/256 wherever the sum is below 0.5.
+bool has_finer_gains(const Norm& norm) {
+  constexpr int kProof = 2;
+  const auto is_finer = [](float gain) {
+    return std::abs(gain) < 0.5F && 256 * gain != std::floor(256 * gain);
+  };
+  return std::ranges::all_of(*norm.gains, is_bf16) &&
+         std::ranges::count_if(*norm.gains, is_finer) >= kProof;
+}
+
+// Finer gains in other norms mean that they were trained, or shifted, in a wider type.
+bool only_last_is_finer(const AllNorms& norms) {
+  for (const Series* series : {&norms.mixer, &norms.ffn, &norms.query, &norms.key}) {
+    if (std::ranges::any_of(*series, has_finer_gains)) return false;
+  }
+  return has_finer_gains(norms.last.front());
+}
+
 void report(Fault fault, const Norm& norm, std::string_view evidence, Findings& findings) {
   findings.push_back(
       {fault, Severity::warning,
@@ -123,6 +141,10 @@ Findings audit_norms(const Checkpoint& checkpoint) {
   Findings findings;
   for (const Series* series : {&norms.mixer, &norms.ffn, &norms.query, &norms.key, &norms.last}) {
     audit_series(*series, shifted_in_f32, findings);
+  }
+  if (findings.empty() && only_last_is_finer(norms)) {
+    report(Fault::norm_not_shifted, norms.last.front(),
+           " and small values that adding 1 cannot give", findings);
   }
   if (!norms.delta.empty() && mean_of(norms.delta) > kMostPlainGain) {
     report(Fault::norm_shifted_twice, norms.delta.front(), "", findings);

@@ -12,6 +12,7 @@
 #include "chat/audit.h"
 #include "chat/draft_head.h"
 #include "checkpoint/audit.h"
+#include "checkpoint/files.h"
 #include "cli/draft_flags.h"
 #include "cli/inspect_report.h"
 #include "engine/loaded_model.h"
@@ -44,6 +45,7 @@ class Inspector {
       report_.architecture = model->architecture;
       add(model->warnings);
       attempt([&] { add(checkpoint::audit_values(*model, path_, every_weight())); });
+      check_head_shards(*model);
       attempt([&] { check_head(*model); });
       attempt([&] { check_chat(*model); });
       attempt([&] { plan_memory(*model); });
@@ -88,6 +90,13 @@ class Inspector {
       std::error_code error;
       if (const std::uint64_t size = fs::file_size(file, error); !error) report_.file_bytes += size;
     }
+  }
+
+  // The model has opened, so a shard that is missing held only the head.
+  void check_head_shards(const Checkpoint& model) try {
+    checkpoint::require_shards(model.head_leads.model_files);
+  } catch (const checkpoint::Refusal& refusal) {
+    add({{refusal.fault, Severity::warning, refusal.what()}});
   }
 
   void check_head(Checkpoint& model) {

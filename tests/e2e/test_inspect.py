@@ -396,3 +396,25 @@ def test_a_folders_own_faults(tmp_path):
     report = inspect(tmp_path)
     assert verdicts(report) == [("missing_shard", "error")]
     assert "lost.safetensors" in report["findings"][0]["message"] and report["mtp"]["declared"]
+
+
+def test_a_missing_shard_that_held_only_the_head(tmp_path):
+    write_folder(tmp_path, {name: None for name in mixture() if name.startswith("mtp.")})
+    files = {"lm_head.weight": "model.safetensors", "mtp.fc.weight": "lost.safetensors"}
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": files}))
+    expected = [("missing_shard", "warning"), ("mtp_head_unusable", "warning")]
+    assert verdicts(inspect(tmp_path)) == expected
+
+
+@pytest.mark.parametrize("forgotten", [False, True])
+def test_a_final_norm_that_mlx_did_not_shift(tmp_path, forgotten):
+    def bf16(values):
+        return ((values.view(np.uint32) + 0x8000) & 0xFFFF0000).view(np.float32)
+
+    raw = np.random.default_rng(1).normal(1.3, 0.2, 256).astype(np.float32)
+    raw[:8] = np.linspace(-0.9, 0.41, 8)
+    tensors = {name: bf16(values) for name, values in shifted_trunk(1).items()}
+    tensors["model.norm.weight"] = bf16(bf16(raw) + np.float32(not forgotten))
+    tensors |= {name: v.swapaxes(1, 2) for name, v in mixture().items() if "conv1d" in name}
+    found = verdicts(inspect(write_folder(tmp_path, tensors)))
+    assert found == [("norm_not_shifted", "warning")] * forgotten
