@@ -8,7 +8,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_compile_definitions(emulated_avx512 PRIVATE
     kAvx512Kernels=kEmulatedAvx512Kernels kAvx512VnniKernels=kEmulatedAvx512VnniKernels
     kAvx512KvKernels=kEmulatedAvx512KvKernels kAvx512VnniKvKernels=kEmulatedAvx512VnniKvKernels)
-  target_compile_options(emulated_avx512 PRIVATE -O1 -mavx2 -mfma -mf16c -Wno-psabi)
+  target_compile_options(emulated_avx512 PRIVATE -Og -mavx2 -mfma -mf16c -Wno-psabi)
   target_link_libraries(emulated_avx512 PRIVATE headrace_backend)
   set_target_properties(emulated_avx512 PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   target_link_libraries(emulated_kernels INTERFACE emulated_avx512)
