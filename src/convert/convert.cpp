@@ -220,6 +220,21 @@ FilePlan copy_shard(const Source& source, const fs::path& path, HeadStyle style)
   return copy;
 }
 
+// A subfolder with a config of its own holds another model.
+std::vector<fs::path> safetensors_within(const fs::path& folder) {
+  std::vector<fs::path> files = checkpoint::list_files(folder, ".safetensors");
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    const fs::path& path = entry.path();
+    if (entry.is_symlink() || !entry.is_directory() || path.filename().string().starts_with('.') ||
+        fs::exists(path / "config.json")) {
+      continue;
+    }
+    for (fs::path& file : checkpoint::list_files(path, ".safetensors"))
+      files.push_back(std::move(file));
+  }
+  return files;
+}
+
 HeadStyle style_of(const Source& source) {
   return {.mlx =
               source.checkpoint.head_leads.gguf.empty() && !source.checkpoint.head_leads.raw_norms};
@@ -256,9 +271,10 @@ Written bundle_head(const Source& source, const fs::path& destination) {
   std::vector<FilePlan> files;
   for (const fs::path& shard : shards) files.push_back(copy_shard(source, shard, style));
   // Such as a vision tower that the index does not list.
-  for (const fs::path& path : checkpoint::list_files(source.path, ".safetensors")) {
+  for (const fs::path& path : safetensors_within(source.path)) {
     if (std::ranges::count(source.checkpoint.head_leads.model_files, path) > 0) continue;
-    if (!checkpoint::is_head_file(path)) files.push_back(copy_of_file(path.filename(), path));
+    if (checkpoint::is_head_file(path)) continue;
+    files.push_back(copy_of_file(path.lexically_relative(source.path), path));
   }
   if (std::ranges::count(files, fs::path(kHeadFile), &FilePlan::name) > 0) {
     fail("{}: {} holds something other than a draft head; rename it", source.path.string(),
@@ -276,7 +292,8 @@ Written extract_head(const Source& source, const fs::path& destination) {
          destination.string());
   }
   const Destination file = Destination::file(
-      destination.extension() == ".safetensors" ? destination : destination / kHeadFile);
+      destination.extension() == ".safetensors" ? destination : destination / kHeadFile,
+      source.path);
   const DraftHead head = find_head(source, /*required=*/true);
   const HeadStyle style = style_of(source);
   const fs::path name = file.path.filename();

@@ -120,12 +120,22 @@ void add_matrices(checkpoint::LayerTensors layer, const std::string& scope, int 
   }
 }
 
+// Neither the text model's nor its head's: a vision tower, or a fine-tune's own module.
+bool is_beside_model(Name name) {
+  const checkpoint::Dialect names = checkpoint::hf_dialect();
+  const std::array roots = {names.embedding, names.layers, names.final_norm, names.head};
+  const std::string key = checkpoint::hf_keys()(name).value_or("");
+  if (key.empty()) return checkpoint::is_vision_tensor(name);
+  return std::ranges::count(roots, Name(key).substr(0, key.find('.'))) == 0;
+}
+
 // Biases, and the delta rule's vectors, which roles hold in another form than files do.
 void copy_vectors(const checkpoint::Architecture& architecture,
                   std::span<const StoredTensor> stored, const std::string& prefix, Layout& layout) {
   const checkpoint::Dialect::Delta delta = checkpoint::hf_dialect().delta;
   const auto key_of = checkpoint::hf_keys();
   for (const StoredTensor& tensor : stored) {
+    if (is_beside_model(tensor.name)) continue;
     const std::string key = key_of(tensor.name).value_or("");
     const bool conv = key.ends_with(fmt::format("{}.weight", delta.conv));
     if (!conv && !key.ends_with(".bias") && !key.ends_with(delta.decay) &&
@@ -256,7 +266,7 @@ std::vector<Tensor> vision_tower(std::span<const StoredTensor> stored) {
   std::vector<Tensor> tensors;
   for (const StoredTensor& tensor : stored) {
     const Name name = checkpoint::without_model_prefixes(tensor.name);
-    if (!checkpoint::is_vision_tensor(name)) continue;
+    if (!is_beside_model(name)) continue;
     if (!name.starts_with(kOfficial)) {
       tensors.push_back(copy_tensor(tensor.name, tensor));
       continue;

@@ -52,19 +52,25 @@ Destination checked(Destination destination) {
   return destination;
 }
 
+fs::path outside(const fs::path& given, const fs::path& source) {
+  fs::path path = resolved(given);
+  const fs::path origin = resolved(source);
+  if (std::ranges::mismatch(origin, path).in1 == origin.end()) {
+    fail("{}: the source is never changed, so name a place outside {}", given.string(),
+         source.string());
+  }
+  return path;
+}
+
 }  // namespace
 
 Destination Destination::folder(const fs::path& given, const fs::path& source) {
-  const fs::path path = resolved(given);
-  const fs::path origin = resolved(source);
-  if (std::ranges::mismatch(origin, path).in1 == origin.end()) {
-    fail("{}: the source is never changed, so name a folder outside {}", given.string(),
-         source.string());
-  }
-  return checked({path, false});
+  return checked({outside(given, source), false});
 }
 
-Destination Destination::file(const fs::path& given) { return checked({resolved(given), true}); }
+Destination Destination::file(const fs::path& given, const fs::path& source) {
+  return checked({outside(given, source), true});
+}
 
 fs::path Destination::anchor() const {
   fs::path found = path;

@@ -25,7 +25,7 @@ struct Destination {
   // Both throw an Error if something is in the way, or the place cannot be written to.
   static Destination folder(const std::filesystem::path& given,
                             const std::filesystem::path& source);
-  static Destination file(const std::filesystem::path& given);
+  static Destination file(const std::filesystem::path& given, const std::filesystem::path& source);
 
   // The nearest folder that exists already.
   std::filesystem::path anchor() const;

@@ -18,6 +18,7 @@ from harness import POCKET, PROGRAM, Server, run, wait_for
 from pocket_weights import DENSE, MIXTURE, without_head, write, write_tensors
 from recipes import CASES, as_mlx, quantise, rotate, usual
 from safetensors import deserialize, safe_open
+from safetensors.numpy import load_file
 
 CONFIG = {"model_type": "qwen3_5_moe", "text_config": MIXTURE | {"mtp_num_hidden_layers": 1}}
 QUICK = ("-t", 1, "--calibration-tokens", 32)
@@ -205,7 +206,26 @@ def test_a_head_takes_the_norms_of_its_new_model(source, converted, tmp_path):
     assert_drafts(convert(source, tmp_path / "hf", "--mtp", converted), norms="raw")
 
 
+def test_what_lies_beside_the_model_is_kept(source, tmp_path):
+    own = {
+        f"model.resampler.proj.{name}": np.ones((4, 4), np.float16) for name in ("weight", "bias")
+    }
+    tuned = deep_model(tmp_path / "tuned", 4)
+    weights = load_file(tuned / "model.safetensors")
+    write_tensors(tuned / "model.safetensors", weights | own)
+    assert (
+        own.keys()
+        <= stored(*convert(tuned, tmp_path / "4", "--bits", 4.5).glob("*.safetensors")).keys()
+    )
+
+    towered = shutil.copytree(source, tmp_path / "towered")
+    write_tensors(towered / "optiq/vision.safetensors", TOWER)
+    bundled = convert(towered, tmp_path / "bundled", "--mtp", source)
+    assert digests(bundled / "optiq") == digests(towered / "optiq")
+
+
 def test_a_head_is_cut_out(source, tmp_path):
+    assert "never changed" in run("convert", source, source, "--extract-mtp").stderr
     file = convert(source, tmp_path / "head.safetensors", "--extract-mtp")
     original = stored(source / "model.safetensors")
     assert stored(file) == {name: entry for name, entry in original.items() if "mtp." in name}
