@@ -216,9 +216,9 @@ std::vector<Record> read_table(std::string_view text, const std::string& name) {
   std::vector<Record> records;
   for (std::ptrdiff_t line = 1; !text.empty();) {
     Record record{fmt::format("{}:{}", name, line)};
-    const char* start = text.data();
+    const std::string_view before = text;
     const std::vector<std::string> cells = take_row(text, separator, record.place);
-    line += std::count(start, text.data(), '\n');
+    line += std::ranges::count(before.substr(0, before.size() - text.size()), '\n');
     if (std::ranges::all_of(cells, [](const auto& cell) { return trim(cell).empty(); })) continue;
     if (columns.empty()) {
       std::ranges::transform(cells, std::back_inserter(columns), lower_case);

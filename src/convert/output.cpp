@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cassert>
+#include <iterator>
+#include <map>
 #include <memory>
 #include <utility>
 
@@ -71,9 +73,12 @@ void for_each_piece(const checkpoint::Matrix& matrix,
 
 FilePlan safetensors_file(fs::path name, std::vector<Tensor> tensors, const std::string& maker) {
   // Tensors of odd sizes go last, widest first, which keeps every one aligned.
-  std::ranges::stable_sort(tensors, {}, [](const Tensor& tensor) {
-    return tensor.bytes % 8 == 0 ? 0 : 8 - checkpoint::element_bytes(tensor.type);
-  });
+  std::map<std::uint64_t, std::vector<Tensor>> ranks;
+  for (Tensor& tensor : std::exchange(tensors, {})) {
+    const auto rank = tensor.bytes % 8 == 0 ? 0 : 8 - checkpoint::element_bytes(tensor.type);
+    ranks[rank].push_back(std::move(tensor));
+  }
+  for (auto& [rank, group] : ranks) std::ranges::move(group, std::back_inserter(tensors));
   checkpoint::SafetensorsHeader header;
   header.notes = {{"format", maker}, {"headrace.convert", std::to_string(kFormatVersion)}};
   std::vector<Content> contents;

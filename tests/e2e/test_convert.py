@@ -207,16 +207,12 @@ def test_a_head_takes_the_norms_of_its_new_model(source, converted, tmp_path):
 
 
 def test_what_lies_beside_the_model_is_kept(source, tmp_path):
-    own = {
-        f"model.resampler.proj.{name}": np.ones((4, 4), np.float16) for name in ("weight", "bias")
-    }
-    tuned = deep_model(tmp_path / "tuned", 4)
-    weights = load_file(tuned / "model.safetensors")
-    write_tensors(tuned / "model.safetensors", weights | own)
-    assert (
-        own.keys()
-        <= stored(*convert(tuned, tmp_path / "4", "--bits", 4.5).glob("*.safetensors")).keys()
-    )
+    ones = np.ones((4, 4), np.float16)
+    own = {"model.resampler.proj.weight": ones, "model.resampler.proj.bias": ones[0]}
+    weights = load_file(source / "model.safetensors") | own
+    tuned = write(tmp_path / "tuned", weights, CONFIG | {"model_type": "a_fine_tune"})
+    result = convert(tuned, tmp_path / "small", "--bits", 4.5, *QUICK)
+    assert own.keys() <= stored(result / "model.safetensors").keys()
 
     towered = shutil.copytree(source, tmp_path / "towered")
     write_tensors(towered / "optiq/vision.safetensors", TOWER)
