@@ -209,8 +209,11 @@ def test_a_head_takes_the_norms_of_its_new_model(source, converted, tmp_path):
 def test_what_lies_beside_the_model_is_kept(source, tmp_path):
     ones = np.ones((4, 4), np.float16)
     own = {"model.resampler.proj.weight": ones, "model.resampler.proj.bias": ones[0]}
-    weights = load_file(source / "model.safetensors") | own
-    tuned = write(tmp_path / "tuned", weights, CONFIG | {"model_type": "a_fine_tune"})
+    weights = {
+        re.sub(r"^model\.(?!visual)", "model.language_model.", name): values
+        for name, values in load_file(source / "model.safetensors").items()
+    }
+    tuned = write(tmp_path / "tuned", weights | own, CONFIG | {"model_type": "a_fine_tune"})
     result = convert(tuned, tmp_path / "small", "--bits", 4.5, *QUICK)
     assert own.keys() <= stored(result / "model.safetensors").keys()
 
