@@ -191,7 +191,7 @@ class Agent:
             calls = history[-1].calls
             history += [Message("tool", self.text(tokens // len(calls)), answers=i) for i in calls]
         if step == 2:
-            self.ask("subagent", [Message("system", self.text(100)), history[1]], [WEATHER])
+            self.ask("side job", [Message("system", self.text(100)), history[1]], [WEATHER])
         if step == 3:
             self.ask("suggestion", [*history, Message("user", "What next?")], [WEATHER])
         if turn % 4 == 0:
